@@ -1,0 +1,225 @@
+//! Work completions.
+
+use std::fmt;
+
+use crate::{Cause, Errno, Error, Lid, Qpn, Result};
+
+open_enum! {
+    /// How a request ended.
+    Status(u32) {
+        SUCCESS = 0 => "the request succeeded",
+        LOC_LEN_ERR = 1 => "the message is too long for its buffer or its port",
+        LOC_QP_OP_ERR = 2 => "the QP cannot run this request",
+        LOC_EEC_OP_ERR = 3 => "the end-to-end context cannot run this request",
+        LOC_PROT_ERR = 4 => "a local key does not allow this access",
+        WR_FLUSH_ERR = 5 => "the QP was in an error state",
+        MW_BIND_ERR = 6 => "the memory window could not be bound",
+        BAD_RESP_ERR = 7 => "the peer's response does not fit the request",
+        LOC_ACCESS_ERR = 8 => "the peer's write with immediate is not allowed here",
+        REM_INV_REQ_ERR = 9 => "the peer found the request invalid",
+        REM_ACCESS_ERR = 10 => "the peer's key does not allow this access",
+        REM_OP_ERR = 11 => "the peer could not carry out the request",
+        RETRY_EXC_ERR = 12 => "the peer did not answer",
+        RNR_RETRY_EXC_ERR = 13 => "the peer had no receive posted",
+        LOC_RDD_VIOL_ERR = 14 => "the reliable datagram domains differ",
+        REM_INV_RD_REQ_ERR = 15 => "the peer found the reliable datagram invalid",
+        REM_ABORT_ERR = 16 => "the peer gave the operation up",
+        INV_EECN_ERR = 17 => "the end-to-end context does not exist",
+        INV_EEC_STATE_ERR = 18 => "the end-to-end context is in the wrong state",
+        FATAL_ERR = 19 => "the device failed",
+        RESP_TIMEOUT_ERR = 20 => "no response came in time",
+        GENERAL_ERR = 21 => "the device gives no reason",
+        TM_ERR = 22 => "tag matching failed",
+        TM_RNDV_INCOMPLETE = 23 => "software must finish the rendezvous",
+    }
+}
+
+open_enum! {
+    /// What a successful request did.
+    WcOpcode(u32) {
+        SEND = 0 => "A send, with or without immediate data.",
+        RDMA_WRITE = 1 => "A write, with or without immediate data.",
+        RDMA_READ = 2 => "A read.",
+        COMP_SWAP = 3 => "A compare-and-swap, whether or not it swapped.",
+        FETCH_ADD = 4 => "A fetch-and-add.",
+        BIND_MW = 5 => "A memory window bind.",
+        LOCAL_INV = 6 => "A local invalidate.",
+        TSO = 7 => "A segmented TCP send.",
+        FLUSH = 8 => "A flush of the peer's memory.",
+        ATOMIC_WRITE = 9 => "An atomic write.",
+        RECV = 128 => "A receive that a send filled.",
+        RECV_RDMA_WITH_IMM = 129 => "A receive that a write with immediate used up, unfilled.",
+        TM_ADD = 130 => "A tag was added.",
+        TM_DEL = 131 => "A tag was removed.",
+        TM_SYNC = 132 => "The tag list was synchronised.",
+        TM_RECV = 133 => "A tagged receive.",
+        TM_NO_TAG = 134 => "An untagged receive on a tag-matching queue.",
+        DRIVER1 = 135 => "A vendor's operation.",
+        DRIVER2 = 136 => "A vendor's operation.",
+        DRIVER3 = 137 => "A vendor's operation.",
+    }
+}
+
+impl WcOpcode {
+    /// Whether the completion comes from a receive queue.
+    pub const fn is_recv(self) -> bool {
+        self.0 & Self::RECV.0 != 0
+    }
+}
+
+flag_set! {
+    /// What came with a received message.
+    WcFlags(u32) {
+        GRH = 0 => "The first 40 bytes of a UD receive hold a [`Grh`](crate::Grh).",
+        WITH_IMM = 1 => "It carried immediate data.",
+        IP_CSUM_OK = 2 => "The device checked its IP and TCP or UDP checksums.",
+        WITH_INV = 3 => "It invalidated a key.",
+        TM_SYNC_REQ = 4 => "The tag list needs synchronising.",
+        TM_MATCH = 5 => "A tag matched.",
+        TM_DATA_VALID = 6 => "The tagged data has arrived.",
+    }
+}
+
+/// The fields of a completion that mean something only on success.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Success {
+    /// What was done.
+    pub opcode: WcOpcode,
+    /// Bytes received, read or fetched; a UD receive counts its first 40. For a send or a write,
+    /// where devices leave it undefined, it is 0.
+    pub byte_len: u32,
+    /// What came with a received message.
+    pub flags: WcFlags,
+    /// The immediate data, in host byte order.
+    pub imm: Option<u32>,
+    /// UD receives only: the sender's QP.
+    pub src_qp: Qpn,
+    /// UD receives on InfiniBand only: the sender's LID.
+    pub slid: Lid,
+    /// UD receives only: the service level.
+    pub sl: u8,
+    /// UD receives on InfiniBand only: the low bits of the LID that it was sent to.
+    pub dlid_path_bits: u8,
+    /// The device's clock when it completed, on a CQ created with timestamps.
+    /// [`DeviceAttr::time_between`](crate::DeviceAttr::time_between) gives the time between two.
+    pub timestamp: Option<u64>,
+}
+
+impl Success {
+    /// A success whose other fields are empty.
+    #[inline]
+    pub fn new(opcode: WcOpcode, byte_len: u32) -> Self {
+        Self { opcode, byte_len, ..Self::default() }
+    }
+}
+
+/// The end of one request.
+///
+/// A device leaves most fields of a failed completion undefined, the opcode among them, so they
+/// are reachable only through [`success`](Self::success). A failure prints its cause.
+#[derive(Clone, Debug)]
+pub struct Completion {
+    wr_id: u64,
+    qpn: Qpn,
+    outcome: Result<Success, Failure>,
+}
+
+#[derive(Clone, Debug)]
+struct Failure {
+    status: Status,
+    vendor_err: u32,
+    cause: Option<Cause>,
+}
+
+impl Completion {
+    /// A request that succeeded.
+    #[inline]
+    pub fn succeeded(wr_id: u64, qpn: Qpn, success: Success) -> Self {
+        Self { wr_id, qpn, outcome: Ok(success) }
+    }
+
+    /// A request that failed.
+    pub fn failed(
+        wr_id: u64,
+        qpn: Qpn,
+        status: Status,
+        vendor_err: u32,
+        cause: Option<Cause>,
+    ) -> Self {
+        Self { wr_id, qpn, outcome: Err(Failure { status, vendor_err, cause }) }
+    }
+
+    /// The request's id.
+    pub fn wr_id(&self) -> u64 {
+        self.wr_id
+    }
+
+    /// The local QP that ran the request.
+    pub fn qpn(&self) -> Qpn {
+        self.qpn
+    }
+
+    /// How it ended.
+    pub fn status(&self) -> Status {
+        self.outcome.as_ref().map_or_else(|failure| failure.status, |_| Status::SUCCESS)
+    }
+
+    /// The details of a success. A failure becomes an `EIO` error that says what happened.
+    pub fn success(&self) -> Result<Success> {
+        match self.outcome {
+            Ok(success) => Ok(success),
+            Err(_) => Err(Error::new(Errno::EIO, self.clone())),
+        }
+    }
+
+    /// The vendor's code for a failure; 0 on success.
+    pub fn vendor_err(&self) -> u32 {
+        self.outcome.as_ref().map_or_else(|failure| failure.vendor_err, |_| 0)
+    }
+
+    /// Why it failed. Only the simulator knows.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.outcome.as_ref().err()?.cause.as_ref()
+    }
+}
+
+impl fmt::Display for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "wr_id {} on QP {}: ", self.wr_id, self.qpn)?;
+        let failure = match &self.outcome {
+            Ok(success) => return write!(f, "{} succeeded", success.opcode),
+            Err(failure) => failure,
+        };
+        write!(f, "{}", failure.status)?;
+        if failure.vendor_err != 0 {
+            write!(f, " (vendor_err {:#x})", failure.vendor_err)?;
+        }
+        match (&failure.cause, failure.status.describe()) {
+            (Some(cause), _) => write!(f, ": {cause}"),
+            (None, Some((_, meaning))) => write!(f, ": {meaning}"),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_without_a_cause_says_what_its_status_means() {
+        let failed = Completion::failed(7, Qpn(0x12), Status::RETRY_EXC_ERR, 0x81, None);
+        assert_eq!(
+            failed.success().unwrap_err().to_string(),
+            "wr_id 7 on QP 0x12: RETRY_EXC_ERR (vendor_err 0x81): the peer did not answer"
+        );
+    }
+
+    #[test]
+    fn an_unknown_status_is_kept_and_shown() {
+        let failed = Completion::failed(1, Qpn(2), Status(200), 0, None);
+        assert_eq!(failed.status(), Status(200));
+        assert_eq!(failed.to_string(), "wr_id 1 on QP 0x2: Status(200)");
+    }
+}

@@ -1,0 +1,175 @@
+//! Registered memory, and how requests point into it.
+
+use std::ops::Deref;
+
+use smallvec::SmallVec;
+
+use crate::{Lkey, MrHandle, PdHandle, Rkey};
+
+flag_set! {
+    /// What may be done to a region, or through a QP. Local reads are always allowed.
+    Access(u32) {
+        LOCAL_WRITE = 0 => "Receives, reads and atomics may land in it.",
+        REMOTE_WRITE = 1 => "Peers may write it. A region needs `LOCAL_WRITE` too.",
+        REMOTE_READ = 2 => "Peers may read it.",
+        REMOTE_ATOMIC = 3 => "Peers may run atomics on it. A region needs `LOCAL_WRITE` too.",
+        MW_BIND = 4 => "Memory windows may be bound to it.",
+        ZERO_BASED = 5 => "Requests address it from 0.",
+        ON_DEMAND = 6 => "Its pages are faulted in, not pinned.",
+        HUGETLB = 7 => "It lies in huge pages.",
+        FLUSH_GLOBAL = 8 => "Peers may flush it to global visibility.",
+        FLUSH_PERSISTENT = 9 => "Peers may flush it to persistence.",
+        RELAXED_ORDERING = 20 => "Writes to it may be reordered. A device may ignore this.",
+    }
+}
+
+impl Access {
+    /// Local writes, and remote writes, reads and atomics.
+    pub const FULL: Self = Self::LOCAL_WRITE
+        .union(Self::REMOTE_WRITE)
+        .union(Self::REMOTE_READ)
+        .union(Self::REMOTE_ATOMIC);
+}
+
+/// A scatter/gather entry: a range of a local region, laid out as `ibv_sge`.
+///
+/// Any value is safe to post. The device checks key and bounds when it runs the request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Sge {
+    /// The first byte, in the region's address space.
+    pub addr: u64,
+    /// How many bytes.
+    pub len: u32,
+    /// The region's key.
+    pub lkey: Lkey,
+}
+
+/// The entries of one request. Make it from an [`Sge`], or an array, slice or iterator of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SgList(SmallVec<[Sge; 2]>);
+
+impl SgList {
+    /// No entries: a message of no bytes.
+    pub fn empty() -> Self {
+        Self::default()
+    }
+
+    /// The sum of the entries' lengths.
+    pub fn total_len(&self) -> u64 {
+        self.iter().map(|sge| u64::from(sge.len)).sum()
+    }
+}
+
+impl Deref for SgList {
+    type Target = [Sge];
+
+    #[inline]
+    fn deref(&self) -> &[Sge] {
+        &self.0
+    }
+}
+
+impl From<&[Sge]> for SgList {
+    #[inline]
+    fn from(sges: &[Sge]) -> Self {
+        Self(SmallVec::from_slice(sges))
+    }
+}
+
+impl From<Sge> for SgList {
+    #[inline]
+    fn from(sge: Sge) -> Self {
+        [sge].into()
+    }
+}
+
+impl<const N: usize> From<[Sge; N]> for SgList {
+    fn from(sges: [Sge; N]) -> Self {
+        sges.as_slice().into()
+    }
+}
+
+impl From<Vec<Sge>> for SgList {
+    fn from(sges: Vec<Sge>) -> Self {
+        Self(sges.into())
+    }
+}
+
+impl FromIterator<Sge> for SgList {
+    fn from_iter<I: IntoIterator<Item = Sge>>(sges: I) -> Self {
+        Self(sges.into_iter().collect())
+    }
+}
+
+/// A place in a peer's region: the two values that it hands out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RemoteAddr {
+    /// The first byte, in the region's address space.
+    pub addr: u64,
+    /// The region's key.
+    pub rkey: Rkey,
+}
+
+impl RemoteAddr {
+    /// The place `bytes` further on.
+    #[must_use]
+    pub fn offset(self, bytes: u64) -> Self {
+        Self { addr: self.addr.wrapping_add(bytes), ..self }
+    }
+}
+
+/// Memory to register.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct MrInit {
+    /// Its first byte in this process.
+    pub start: *mut u8,
+    /// Its length.
+    pub len: usize,
+    /// The rights to grant.
+    pub access: Access,
+    /// The address by which requests name the first byte. It must have the same offset in its page
+    /// as `start`. With `None` the backend chooses.
+    pub iova: Option<u64>,
+}
+
+impl MrInit {
+    /// `len` bytes from `start`, at an address of the backend's choice.
+    pub fn new(start: *mut u8, len: usize, access: Access) -> Self {
+        Self { start, len, access, iova: None }
+    }
+}
+
+/// What a re-registration changes. At least one field must be set.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct MrChange {
+    /// Another protection domain.
+    pub pd: Option<PdHandle>,
+    /// Other rights.
+    pub access: Option<Access>,
+    /// Other memory: its first byte and its length. The backend chooses the new iova.
+    pub memory: Option<(*mut u8, usize)>,
+}
+
+/// A registered region.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct MrInfo {
+    /// The backend's name for it.
+    pub handle: MrHandle,
+    /// Its local key.
+    pub lkey: Lkey,
+    /// Its remote key.
+    pub rkey: Rkey,
+    /// The address by which requests name its first byte.
+    pub iova: u64,
+}
+
+impl MrInfo {
+    /// Collects what a registration returns.
+    pub fn new(handle: MrHandle, lkey: Lkey, rkey: Rkey, iova: u64) -> Self {
+        Self { handle, lkey, rkey, iova }
+    }
+}
