@@ -1,0 +1,175 @@
+//! The settings of a fabric, a device and a port.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use verbsim_api::{Errno, Error, LinkLayer, Mtu, Result};
+
+use super::Fabric;
+use super::shared::Shared;
+use crate::Profile;
+
+/// How a fabric's time passes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// One thread drives it, time is virtual, and a seed gives the same run every time.
+    #[default]
+    Seeded,
+    /// Any thread uses it, timers follow the wall clock, and runs do not repeat.
+    Threaded,
+}
+
+/// The settings of a [`Fabric`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FabricBuilder {
+    pub(super) seed: u64,
+    pub(super) mode: Mode,
+    pub(super) time_budget: Duration,
+    pub(super) loss: f64,
+    pub(super) privileged: bool,
+}
+
+impl Default for FabricBuilder {
+    fn default() -> Self {
+        let time_budget = Duration::from_secs(120);
+        Self { seed: 0, mode: Mode::Seeded, time_budget, loss: 0.0, privileged: false }
+    }
+}
+
+impl FabricBuilder {
+    /// Picks the QP numbers, keys, delays, losses and task order. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Seeded, the default, or threaded.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// The virtual time after which a seeded fabric fails every wait. The default is two minutes.
+    pub fn time_budget(self, time_budget: Duration) -> Self {
+        Self { time_budget, ..self }
+    }
+
+    /// The chance, from 0 to 1, that any one packet is lost.
+    pub fn loss(self, loss: f64) -> Self {
+        Self { loss, ..self }
+    }
+
+    /// Whether programs count as having `CAP_NET_RAW`. By default they do not.
+    pub fn privileged(self, privileged: bool) -> Self {
+        Self { privileged, ..self }
+    }
+
+    /// Makes the fabric.
+    pub fn build(&self) -> Result<Fabric> {
+        if !(0.0..=1.0).contains(&self.loss) {
+            return Err(invalid(format!("the loss is {}; it must be from 0 to 1", self.loss)));
+        }
+        let shared = match self.mode {
+            Mode::Seeded => Shared::seeded(self),
+            Mode::Threaded => Shared::threaded(self)?,
+        };
+        Ok(Fabric { shared })
+    }
+}
+
+/// A device to add to a host.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceConfig {
+    pub(super) profile: Profile,
+    pub(super) name: Option<String>,
+    pub(super) ports: Vec<PortConfig>,
+}
+
+impl DeviceConfig {
+    /// A device of this profile. If no port is added, it gets one with the default settings.
+    pub fn new(profile: Profile) -> Self {
+        Self { profile, ..Self::default() }
+    }
+
+    /// Its name. A host's devices are `sim0`, `sim1`, … by default.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Adds a port. They count from 1, up to 254.
+    pub fn port(mut self, port: PortConfig) -> Self {
+        self.ports.push(port);
+        self
+    }
+}
+
+impl From<Profile> for DeviceConfig {
+    fn from(profile: Profile) -> Self {
+        Self::new(profile)
+    }
+}
+
+/// A port of a device.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct PortConfig {
+    pub(super) link_layer: Option<LinkLayer>,
+    pub(super) mtu: Option<Mtu>,
+    /// `None` asks for the next free address of the default subnet.
+    pub(super) addresses: Option<Vec<String>>,
+    pub(super) has_gateway: bool,
+    pub(super) pkeys: Vec<u16>,
+}
+
+impl PortConfig {
+    /// A port with the profile's link layer. On Ethernet it gets an address in `10.0.0.0/16`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// InfiniBand or Ethernet, whatever the profile has.
+    pub fn link_layer(self, link_layer: LinkLayer) -> Self {
+        Self { link_layer: Some(link_layer), ..self }
+    }
+
+    /// Its MTU. The default is 4,096 on InfiniBand, and 1,024 on Ethernet.
+    pub fn mtu(self, mtu: Mtu) -> Self {
+        Self { mtu: Some(mtu), ..self }
+    }
+
+    /// Ethernet only: these addresses, such as `"10.1.0.5/24"`, instead of the default one. With
+    /// none, the port has only its link-local GIDs.
+    pub fn addresses<S: Into<String>>(self, addresses: impl IntoIterator<Item = S>) -> Self {
+        Self { addresses: Some(addresses.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Ethernet only: gives it a default route, so that RoCE v2 reaches other subnets.
+    pub fn gateway(self) -> Self {
+        Self { has_gateway: true, ..self }
+    }
+
+    /// InfiniBand only: its P_Key table, in place of `[0xffff]`. Bit 15 marks a full member.
+    pub fn pkeys(self, pkeys: impl IntoIterator<Item = u16>) -> Self {
+        Self { pkeys: pkeys.into_iter().collect(), ..self }
+    }
+}
+
+pub(super) fn invalid(cause: impl Into<String>) -> Error {
+    Error::new(Errno::EINVAL, cause.into())
+}
+
+pub(super) fn no_ip_on_infiniband() -> Error {
+    invalid("an InfiniBand port has no IP addresses and no gateway")
+}
+
+pub(super) fn parse_subnet(text: &str) -> Result<IpNet> {
+    let is_unicast =
+        |ip: IpAddr| !ip.is_multicast() && !ip.is_unspecified() && ip == ip.to_canonical();
+    text.parse().ok().filter(|subnet: &IpNet| is_unicast(subnet.addr())).ok_or_else(|| {
+        invalid(format!(
+            "{text:?} is not a unicast address with a prefix length, like \"10.1.0.5/24\""
+        ))
+    })
+}

@@ -1,0 +1,171 @@
+//! Who has which address, where a packet goes, and what was dropped.
+
+use std::mem::discriminant;
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use verbsim_api::{Cause, Errno, Error, Gid, Lid, LinkLayer, Mtu, Result};
+
+use super::config::{invalid, no_ip_on_infiniband, parse_subnet};
+use super::{Drops, PortConfig};
+use crate::model::{Link, Mac, Neighbours, NextHop, Packet, Port, PortId, Why};
+
+/// Higher LIDs are multicast.
+const LAST_LID: usize = 0xbfff;
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// LID 1 comes first.
+    by_lid: Vec<PortId>,
+    by_address: FxHashMap<Gid, PortId>,
+    down: FxHashSet<PortId>,
+    last_default_host: u16,
+    drops: Vec<(u64, Why)>,
+}
+
+impl Network {
+    /// Builds the ports of a new device and enters their addresses: all of them, or none.
+    pub fn attach(
+        &mut self,
+        nic: u32,
+        configs: &[PortConfig],
+        link_layer: LinkLayer,
+    ) -> Result<Vec<Port>> {
+        let (lids, last_default_host) = (self.by_lid.len(), self.last_default_host);
+        let ports = (1..=u8::MAX).zip(configs).map(|(port, config)| {
+            self.attach_port(PortId { nic, port }, config, config.link_layer.unwrap_or(link_layer))
+        });
+        ports.collect::<Result<_>>().inspect_err(|_| {
+            self.by_lid.truncate(lids);
+            self.by_address.retain(|_, id| id.nic != nic);
+            self.last_default_host = last_default_host;
+        })
+    }
+
+    fn attach_port(
+        &mut self,
+        id: PortId,
+        config: &PortConfig,
+        link_layer: LinkLayer,
+    ) -> Result<Port> {
+        if let Some(mtu) = config.mtu.filter(|mtu| !mtu.is_known()) {
+            return Err(invalid(format!("{mtu} is no MTU")));
+        }
+        match link_layer {
+            LinkLayer::INFINIBAND => self.attach_infiniband(id, config),
+            LinkLayer::ETHERNET => self.attach_ethernet(id, config),
+            other => Err(invalid(format!("a port's link layer cannot be {other}"))),
+        }
+    }
+
+    fn attach_infiniband(&mut self, id: PortId, config: &PortConfig) -> Result<Port> {
+        if config.addresses.is_some() || config.has_gateway {
+            return Err(no_ip_on_infiniband());
+        }
+        if config.pkeys.len() > Port::IB_PKEY_SLOTS.into() {
+            return Err(invalid(format!("a port holds at most {} P_Keys", Port::IB_PKEY_SLOTS)));
+        }
+        if self.by_lid.len() == LAST_LID {
+            return Err(Error::new(Errno::EADDRNOTAVAIL, "every unicast LID is in use"));
+        }
+        self.by_lid.push(id);
+        let lid = Lid(self.by_lid.len() as u16);
+        Ok(Port::new(id, Some(lid), config.mtu.unwrap_or(Mtu::MTU_4096), false, &config.pkeys))
+    }
+
+    fn attach_ethernet(&mut self, id: PortId, config: &PortConfig) -> Result<Port> {
+        if !config.pkeys.is_empty() {
+            return Err(invalid("an Ethernet port has only the default P_Key"));
+        }
+        let mut port =
+            Port::new(id, None, config.mtu.unwrap_or(Mtu::MTU_1024), config.has_gateway, &[]);
+        self.claim(Mac::of(id).link_local_gid(), id);
+        let addresses: Vec<IpNet> = match &config.addresses {
+            Some(texts) => texts.iter().map(|text| parse_subnet(text)).collect::<Result<_>>()?,
+            None => vec![self.default_address()?],
+        };
+        for address in addresses {
+            self.check_free(address.addr())?;
+            port.add_address(address)?;
+            self.claim(address.addr().into(), id);
+        }
+        Ok(port)
+    }
+
+    fn default_address(&mut self) -> Result<IpNet> {
+        while self.last_default_host < u16::MAX - 1 {
+            self.last_default_host += 1;
+            let [high, low] = self.last_default_host.to_be_bytes();
+            let ip = IpAddr::from(Ipv4Addr::new(10, 0, high, low));
+            if self.check_free(ip).is_ok() {
+                return Ok(IpNet::new_assert(ip, 16));
+            }
+        }
+        Err(Error::new(Errno::EADDRNOTAVAIL, "10.0.0.0/16 is full; give the port an address"))
+    }
+
+    pub fn check_free(&self, ip: IpAddr) -> Result<()> {
+        match self.by_address.contains_key(&ip.into()) {
+            true => Err(Error::new(Errno::EADDRINUSE, format!("a port already has address {ip}"))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn claim(&mut self, gid: Gid, id: PortId) {
+        self.by_address.insert(gid, id);
+    }
+
+    pub fn release(&mut self, gid: Gid) {
+        self.by_address.remove(&gid);
+    }
+
+    pub fn set_link(&mut self, id: PortId, up: bool) {
+        match up {
+            true => self.down.remove(&id),
+            false => self.down.insert(id),
+        };
+    }
+
+    /// The port that the switches, or the router, hand `packet` to.
+    pub fn forward(&self, packet: &mut Packet) -> Result<PortId, Why> {
+        let gid = packet.route.grh.map(|grh| grh.dgid).unwrap_or_default();
+        match (packet.route.link, &mut packet.route.grh) {
+            (Link::Infiniband { dlid: lid, .. }, _) => {
+                let port =
+                    usize::from(lid.0).checked_sub(1).and_then(|index| self.by_lid.get(index));
+                port.copied().ok_or(Why::NoSuchLid { lid })
+            }
+            (Link::Ethernet(NextHop::Router), Some(grh)) => {
+                if grh.hop_limit <= 1 {
+                    return Err(Why::HopLimit { hop_limit: grh.hop_limit });
+                }
+                grh.hop_limit -= 1;
+                self.by_address.get(&gid).copied().ok_or(Why::NoSuchAddress { gid })
+            }
+            (Link::Ethernet(NextHop::Neighbour(mac)), _) => {
+                mac.port().ok_or(Why::NoSuchAddress { gid })
+            }
+            (Link::Ethernet(NextHop::Router), None) => Err(Why::NoSuchAddress { gid }),
+        }
+    }
+
+    pub fn count_drop(&mut self, why: Why) {
+        match self.drops.iter_mut().find(|(_, seen)| discriminant(seen) == discriminant(&why)) {
+            Some(entry) => *entry = (entry.0 + 1, why),
+            None => self.drops.push((1, why)),
+        }
+    }
+
+    pub fn drops(&self) -> Vec<Drops> {
+        let report =
+            |(count, why): &(u64, Why)| Drops { count: *count, latest: Cause::new(why.clone()) };
+        self.drops.iter().map(report).collect()
+    }
+}
+
+impl Neighbours for Network {
+    fn find(&self, gid: Gid) -> Option<Mac> {
+        self.by_address.get(&gid).filter(|id| !self.down.contains(id)).map(|&id| Mac::of(id))
+    }
+}

@@ -1,0 +1,276 @@
+//! The fabric's lock, and how its time passes in each mode.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::task::{Context, Wake, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use verbsim_api::{Errno, Error, Result, park_until_done};
+
+use super::FabricBuilder;
+use super::world::World;
+use crate::model::{LATENCY, Time};
+use crate::random::{Purpose, Stream};
+
+/// A poll that finds nothing moves virtual time by a step that doubles between these.
+const FIRST_IDLE_STEP: Duration = Duration::from_nanos(100);
+const LAST_IDLE_STEP: Duration = Duration::from_micros(10);
+/// The most events that one call handles to catch up with the wall clock.
+const CATCH_UP_EVENTS: usize = 256;
+
+pub(super) enum Clock {
+    Virtual(VirtualClock),
+    Wall(WallClock),
+}
+
+pub(super) struct VirtualClock {
+    budget: Duration,
+    /// The one thread that may move time.
+    driver: Option<u64>,
+    /// How many `block_on` calls are running.
+    blocked: usize,
+    idle_step: Duration,
+    verb_durations: Stream,
+}
+
+/// Model time follows the wall clock, and each event is handled as of its own time. So a process
+/// that was descheduled sees no spurious timeout.
+pub(super) struct WallClock {
+    /// One moment, on both clocks.
+    anchor: (Instant, Time),
+    /// When the background thread will wake by itself.
+    wakes_at: Option<Time>,
+    is_closed: bool,
+}
+
+struct Locked {
+    world: Mutex<World>,
+    has_earlier_event: Condvar,
+}
+
+/// Shared by everything that users hold. The background thread holds only what is inside, and so
+/// ends with the last of those.
+pub(super) struct Shared(Arc<Locked>);
+
+impl Shared {
+    fn new(world: World) -> Arc<Self> {
+        Arc::new(Self(Arc::new(Locked {
+            world: Mutex::new(world),
+            has_earlier_event: Condvar::new(),
+        })))
+    }
+
+    pub fn seeded(settings: &FabricBuilder) -> Arc<Self> {
+        let clock = VirtualClock {
+            budget: settings.time_budget,
+            driver: None,
+            blocked: 0,
+            idle_step: FIRST_IDLE_STEP,
+            verb_durations: Stream::new(settings.seed, Purpose::VerbDurations),
+        };
+        Self::new(World::new(settings, Clock::Virtual(clock)))
+    }
+
+    pub fn threaded(settings: &FabricBuilder) -> Result<Arc<Self>> {
+        let clock =
+            WallClock { anchor: (Instant::now(), Time::ZERO), wakes_at: None, is_closed: false };
+        let shared = Self::new(World::new(settings, Clock::Wall(clock)));
+        let locked = Arc::clone(&shared.0);
+        thread::Builder::new().name("verbsim-fabric".into()).spawn(move || locked.keep_time())?;
+        Ok(shared)
+    }
+
+    pub fn with<R>(&self, work: impl FnOnce(&mut World) -> R) -> R {
+        let mut world = self.0.world.lock();
+        world.catch_up();
+        let result = work(&mut world);
+        world.settle();
+        if world.has_event_before_wake_up() {
+            self.0.has_earlier_event.notify_one();
+        }
+        let woken = std::mem::take(&mut world.watchers.woken);
+        drop(world);
+        woken.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    pub fn block_on(&self, mut task: Pin<&mut dyn Future<Output = ()>>) -> Result<()> {
+        let Some(_blocked) = Blocked::enter(self)? else {
+            park_until_done(task);
+            return Ok(());
+        };
+        let flag = Arc::new(WakeFlag(AtomicBool::new(false)));
+        let waker = Waker::from(Arc::clone(&flag));
+        while task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+            while !flag.0.swap(false, Ordering::Acquire) {
+                self.with(World::run_until_a_wake)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Clock::Wall(clock) = &mut self.0.world.lock().clock {
+            clock.is_closed = true;
+        }
+        self.0.has_earlier_event.notify_one();
+    }
+}
+
+impl Locked {
+    /// The background thread of a threaded fabric.
+    fn keep_time(&self) {
+        let mut world = self.world.lock();
+        loop {
+            world.catch_up();
+            let woken = std::mem::take(&mut world.watchers.woken);
+            // Also lets other threads in, when there is always more to do.
+            MutexGuard::unlocked_fair(&mut world, || woken.into_iter().for_each(Waker::wake));
+            let next = world.next_event();
+            let Clock::Wall(clock @ WallClock { is_closed: false, .. }) = &mut world.clock else {
+                return;
+            };
+            clock.wakes_at = next;
+            let (instant, time) = clock.anchor;
+            match next
+                .and_then(|next| instant.checked_add(next.elapsed().saturating_sub(time.elapsed())))
+            {
+                Some(deadline) => _ = self.has_earlier_event.wait_until(&mut world, deadline),
+                None => self.has_earlier_event.wait(&mut world),
+            }
+        }
+    }
+}
+
+struct WakeFlag(AtomicBool);
+
+impl Wake for WakeFlag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Release);
+    }
+}
+
+/// Marks a seeded fabric as driven by `block_on`, even if the task panics.
+struct Blocked<'a>(&'a Shared);
+
+impl<'a> Blocked<'a> {
+    fn enter(shared: &'a Shared) -> Result<Option<Self>> {
+        let is_seeded =
+            shared.with(|world| Ok::<_, Error>(world.driven()?.map(|clock| clock.blocked += 1)))?;
+        Ok(is_seeded.map(|()| Self(shared)))
+    }
+}
+
+impl Drop for Blocked<'_> {
+    fn drop(&mut self) {
+        if let Clock::Virtual(clock) = &mut self.0.0.world.lock().clock {
+            clock.blocked -= 1;
+        }
+    }
+}
+
+fn this_thread() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static ID: u64 = LAST.fetch_add(1, Ordering::Relaxed));
+    ID.with(|id| *id)
+}
+
+impl World {
+    fn catch_up(&mut self) {
+        let Clock::Wall(WallClock { anchor: (instant, time), .. }) = self.clock else { return };
+        let now = time + instant.elapsed();
+        if !(0..CATCH_UP_EVENTS).all(|_| self.step(now)) {
+            self.io.now = self.io.now.max(now);
+        } else if let Clock::Wall(clock) = &mut self.clock {
+            // The model is slower than the traffic. Its clock slips, or the debt would only grow.
+            clock.anchor = (Instant::now(), self.io.now);
+        }
+    }
+
+    fn has_event_before_wake_up(&mut self) -> bool {
+        let Clock::Wall(WallClock { wakes_at, .. }) = self.clock else { return false };
+        let earlier = self.next_event().filter(|next| wakes_at.is_none_or(|at| *next < at));
+        if let (Clock::Wall(clock), Some(_)) = (&mut self.clock, earlier) {
+            clock.wakes_at = earlier;
+        }
+        earlier.is_some()
+    }
+
+    /// The virtual clock, if there is one. The first thread to ask becomes its driver.
+    fn driven(&mut self) -> Result<Option<&mut VirtualClock>> {
+        let Clock::Virtual(clock) = &mut self.clock else { return Ok(None) };
+        let thread = this_thread();
+        if *clock.driver.get_or_insert(thread) != thread {
+            return Err(Error::new(
+                Errno::EPERM,
+                "another thread drives this seeded fabric; use tasks on that thread, or Mode::Threaded",
+            ));
+        }
+        Ok(Some(clock))
+    }
+
+    /// The program posts, or a poll has found something.
+    pub fn note_activity(&mut self) -> Result<()> {
+        if let Some(clock) = self.driven()? {
+            clock.idle_step = FIRST_IDLE_STEP;
+        }
+        Ok(())
+    }
+
+    pub fn check_driver(&mut self) -> Result<()> {
+        self.driven().map(drop)
+    }
+
+    /// The program has looked and may look again, so virtual time moves a little.
+    pub fn idle(&mut self) -> Result<()> {
+        let now = self.io.now;
+        let Some(clock) = self.driven()? else { return Ok(()) };
+        let (until, budget) = (now + clock.idle_step, clock.budget);
+        clock.idle_step = LAST_IDLE_STEP.min(clock.idle_step * 2);
+        self.check_budget(now, budget)?;
+        self.run_until(self.next_event().map_or(until, |next| next.min(until)));
+        Ok(())
+    }
+
+    /// A verb that goes through the kernel takes a while, in which posted work may or may not run.
+    pub fn pass_through_kernel(&mut self) {
+        if let Clock::Virtual(clock) = &mut self.clock {
+            let nanos = clock.verb_durations.below(4 * LATENCY.as_nanos() as u64);
+            self.run_until(self.io.now + Duration::from_nanos(nanos));
+        }
+    }
+
+    /// Whether time passes while a task sleeps. Under another executor, a seeded fabric's does not.
+    pub fn runs_while_tasks_sleep(&self) -> bool {
+        !matches!(self.clock, Clock::Virtual(VirtualClock { blocked: 0, .. }))
+    }
+
+    fn run_until_a_wake(&mut self) -> Result<()> {
+        let Some(budget) = self.driven()?.map(|clock| clock.budget) else { return Ok(()) };
+        while self.watchers.woken.is_empty() {
+            let Some(next) = self.next_real_event() else {
+                let headline = format!(
+                    "nothing is left to happen at {:?}, so the wait cannot end",
+                    self.io.now.elapsed()
+                );
+                return Err(self.stalled(Errno::EDEADLK, headline));
+            };
+            self.check_budget(next, budget)?;
+            self.step(next);
+        }
+        Ok(())
+    }
+
+    fn check_budget(&self, at: Time, budget: Duration) -> Result<()> {
+        if at.elapsed() <= budget {
+            return Ok(());
+        }
+        let headline = format!("the wait outlasts the budget of {budget:?} of virtual time");
+        Err(self.stalled(Errno::ETIMEDOUT, headline))
+    }
+}

@@ -1,0 +1,92 @@
+//! Tasks that wait for a queue or a time.
+//!
+//! A waker is the user's code, and waking or dropping one may call back into the fabric. So neither
+//! happens here, under the lock: wakers are handed out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::task::Waker;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use verbsim_api::WatchId;
+
+use crate::model::{Queue, Time};
+
+#[derive(Clone, Copy)]
+pub(super) enum Awaited {
+    Queue(u32, Queue),
+    Time(Time),
+}
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    last_id: u64,
+    all: BTreeMap<WatchId, (Awaited, Waker)>,
+    by_queue: FxHashMap<(u32, Queue), SmallVec<[WatchId; 1]>>,
+    by_time: BTreeSet<(Time, WatchId)>,
+    /// To be woken once the lock is released.
+    pub woken: Vec<Waker>,
+}
+
+impl Watchers {
+    /// With nothing left to await, the waker is woken at once.
+    pub fn add(&mut self, awaited: Option<Awaited>, waker: Waker) -> WatchId {
+        self.last_id += 1;
+        let id = WatchId(self.last_id);
+        let Some(awaited) = awaited else {
+            self.woken.push(waker);
+            return id;
+        };
+        match awaited {
+            Awaited::Queue(nic, queue) => self.by_queue.entry((nic, queue)).or_default().push(id),
+            Awaited::Time(at) => self.by_time.extend([(at, id)]),
+        }
+        self.all.insert(id, (awaited, waker));
+        id
+    }
+
+    pub fn remove(&mut self, id: WatchId) -> Option<Waker> {
+        let (awaited, waker) = self.all.remove(&id)?;
+        match awaited {
+            Awaited::Time(at) => self.by_time.remove(&(at, id)),
+            Awaited::Queue(nic, queue) => {
+                let ids = self.by_queue.get_mut(&(nic, queue));
+                let is_last = ids.is_some_and(|ids| {
+                    ids.retain(|other| *other != id);
+                    ids.is_empty()
+                });
+                is_last && self.by_queue.remove(&(nic, queue)).is_some()
+            }
+        };
+        Some(waker)
+    }
+
+    pub fn queue_is_ready(&mut self, nic: u32, queue: Queue) {
+        for id in self.by_queue.remove(&(nic, queue)).unwrap_or_default() {
+            self.wake(id);
+        }
+    }
+
+    pub fn time_is(&mut self, now: Time) {
+        while let Some(&(_, id)) = self.by_time.first().filter(|(at, _)| *at <= now) {
+            self.wake(id);
+        }
+    }
+
+    fn wake(&mut self, id: WatchId) {
+        let waker = self.remove(id);
+        self.woken.extend(waker);
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.by_time.first().map(|&(at, _)| at)
+    }
+
+    /// The queues that are waited for, in the order in which the waits began.
+    pub fn queues(&self) -> impl Iterator<Item = (u32, Queue)> {
+        self.all.values().filter_map(|(awaited, _)| match *awaited {
+            Awaited::Queue(nic, queue) => Some((nic, queue)),
+            Awaited::Time(_) => None,
+        })
+    }
+}

@@ -1,0 +1,15 @@
+//! A model of an RDMA NIC, and an in-process fabric that joins any number of them.
+//!
+//! The model (`model/`) owns the verbs rules and does no I/O. The fabric (`fabric/`) owns time,
+//! carries packets between models, and puts each behind the [`Verbs`](verbsim_api::Verbs) trait.
+//! Lifetimes belong to the `verbsim` crate, which re-exports this one as `verbsim::sim`.
+
+mod fabric;
+mod model;
+mod profile;
+mod random;
+
+pub use fabric::{
+    Counters, Device, DeviceConfig, Drops, Fabric, FabricBuilder, Host, Mode, PortConfig,
+};
+pub use profile::Profile;

@@ -1,0 +1,197 @@
+//! Every reason that the model gives, each declared once. They hold values, not words.
+
+use std::fmt;
+
+use verbsim_api::{
+    Access, Cause, Errno, Error, Gid, GidType, Lid, Mtu, Opcode, Psn, QpMask, QpState, QpType, Qpn,
+    SendOps,
+};
+
+use super::region::Key;
+
+macro_rules! causes {
+    ($(#[$meta:meta])* $name:ident { $($variant:ident $({ $($field:ident: $type:ty),* })? => $text:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug)]
+        pub(crate) enum $name {
+            $($variant $({ $($field: $type),* })?,)*
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {
+                    $(Self::$variant $({ $($field),* })? => write!(f, $text),)*
+                }
+            }
+        }
+    };
+}
+
+macro_rules! refusals {
+    ($($errno:ident $variant:ident $({ $($field:ident: $type:ty),* })? => $text:literal,)*) => {
+        causes! {
+            /// Why a verb fails.
+            Refusal { $($variant $({ $($field: $type),* })? => $text,)* }
+        }
+
+        impl From<Refusal> for Error {
+            fn from(refusal: Refusal) -> Self {
+                let errno = match refusal {
+                    $(Refusal::$variant { .. } => Errno::$errno,)*
+                };
+                Self::new(errno, refusal)
+            }
+        }
+    };
+}
+
+refusals! {
+    EINVAL NoSuchObject { what: &'static str } => "no such {what}",
+    EINVAL OutOfRange { name: &'static str, value: u32, least: u32, most: u32 }
+        => "{name} is {value}; it must be from {least} to {most}",
+    ENOMEM TooMany { what: &'static str, limit: u32 } => "the device has room for {limit} {what}",
+    EBUSY InUse { what: &'static str, count: usize, users: &'static str }
+        => "the {what} is still used by {count} {users}",
+    EOPNOTSUPP Unsupported { what: &'static str } => "this device does not support {what}",
+
+    EINVAL UnknownAccess { bits: u32 } => "unknown access bits {bits:#x}",
+    EINVAL NeedsLocalWrite => "REMOTE_WRITE and REMOTE_ATOMIC need LOCAL_WRITE too",
+    EOPNOTSUPP UnsupportedAccess { access: Access } => "this device does not support {access}",
+    EINVAL BadRegionLength { len: u64, most: u64 }
+        => "a region of {len} bytes; it must have from 1 to {most}",
+    EINVAL RegionWraps => "the region runs past the end of the address space",
+    EFAULT NullRegion => "the region starts at a null pointer",
+    EINVAL IovaOffset { iova: u64 } => "iova {iova:#x} and the memory have different page offsets",
+    EINVAL NothingToChange => "nothing to change",
+
+    EINVAL NeedsGrh => "RoCE needs a global route (GRH) in the address vector",
+    ENODATA EmptyGid { port: u8, index: u8 } => "slot {index} of port {port}'s GID table is empty",
+    EINVAL MixedFamilies { sgid: Gid, dgid: Gid }
+        => "one of source GID {sgid} and destination GID {dgid} is IPv4 and the other is not",
+    ETIMEDOUT NoNeighbour { dgid: Gid } => "no port that is up has address {dgid}",
+    ETIMEDOUT OffSubnet { dgid: Gid, port: u8 }
+        => "{dgid} is in none of port {port}'s subnets, and the port has no gateway",
+    ETIMEDOUT V1NotRouted { dgid: Gid }
+        => "{dgid} is in another subnet, and the source GID is RoCE v1, which is not routed",
+    ETIMEDOUT LinkDown { port: u8, dgid: Gid } => "port {port} is down, so {dgid} cannot be resolved",
+    ENOSPC GidTableFull { port: u8 } => "port {port}'s GID table is full",
+    EADDRNOTAVAIL NoSuchAddress { port: u8, gid: Gid } => "port {port} does not have address {gid}",
+
+    EINVAL WouldLoseEntries { size: u32, fill: usize } => "{fill} entries do not fit in {size}",
+    EOVERFLOW CqOverran { capacity: u32 }
+        => "the CQ overran its {capacity} entries, so completions were lost and its QPs failed",
+    EINVAL FixedSrqSize => "this device cannot resize an SRQ",
+
+    EOPNOTSUPP UnsupportedQpType { qp_type: QpType } => "this device has no QPs of {qp_type}",
+    EOPNOTSUPP UnsupportedSendOps { ops: SendOps, qp_type: QpType }
+        => "{qp_type} QPs of this device cannot do {ops}",
+    EINVAL NeedsCqs => "a QP needs a send CQ and a receive CQ",
+    EINVAL SrqOnUc => "only RC and UD QPs can use an SRQ",
+    EINVAL WrongCurState { real: QpState } => "CUR_STATE is wrong: the QP is in {real}",
+    EINVAL NoSqd => "this device cannot move a QP to SQD",
+    EINVAL StillDraining => "the send queue has not drained yet",
+    EINVAL AvPortDiffers { av: u8, qp: u8 } => "the address vector names port {av}, the QP port {qp}",
+    EINVAL UnknownMtu { mtu: Mtu } => "{mtu} is no MTU",
+    EINVAL AltPathOnRoce => "RoCE has no alternate paths",
+    EPERM ControlledQkey { qkey: u32 } => "Q_Key {qkey:#x} has bit 31 set, which needs CAP_NET_RAW",
+    EOPNOTSUPP UnsupportedAttrs { mask: QpMask } => "this device does not migrate paths ({mask})",
+
+    EINVAL CannotPost { state: QpState } => "the QP is in {state}",
+    EINVAL UsesSrq => "the QP takes its receives from an SRQ",
+    ENOMEM SendQueueFull { size: u32, unsignaled: u64 }
+        => "all {size} send slots are in use, the last {unsignaled} by unsignalled requests; a \
+            slot is free once its own or a later completion is polled",
+    ENOMEM RecvQueueFull { size: u32 }
+        => "all {size} receive slots are in use; a slot is free once its completion is polled",
+    EINVAL TooManySges { count: usize, most: u32 }
+        => "{count} scatter/gather entries, where the queue takes {most}",
+    EINVAL InlineTooLong { len: usize, most: u32 } => "{len} inline bytes, where the QP takes {most}",
+    EINVAL UnknownOpcode { opcode: Opcode } => "{opcode} is no opcode",
+    EOPNOTSUPP UnsupportedOpcode { opcode: Opcode } => "this device does not support {opcode}",
+    EOPNOTSUPP NoBatches => "the QP was created without send_ops, so it takes only lists",
+    EOPNOTSUPP UndeclaredOpcode { opcode: Opcode } => "{opcode} is not among the QP's send_ops",
+    EINVAL NeedsDestination => "a datagram needs a destination",
+}
+
+causes! {
+    /// Why a request fails, or a packet is dropped.
+    Why {
+        UnknownKey { key: Key } => "{key} names no region: it is wrong, or was deregistered",
+        OtherPd { key: Key } => "{key} belongs to another protection domain",
+        NoRight { key: Key, right: Access } => "{key} was registered without {right}",
+        BeforeRegion { key: Key, iova: u64, by: u64 }
+            => "{key} starts at {iova:#x}; this request starts {by} bytes before it",
+        PastRegion { key: Key, size: u64, by: u128 }
+            => "{key} covers {size} bytes; this request ends {by} bytes past it",
+        Unmapped => "the registered memory is not mapped",
+
+        WrongTransport { opcode: Opcode, qp_type: QpType } => "this {qp_type} QP cannot do {opcode}",
+        InlineFetch => "a read or an atomic cannot be inline",
+        TooLong { len: u64, most: u32 } => "the message has {len} bytes; the port takes {most}",
+        DatagramTooLong { len: u64, mtu: u32 } => "the datagram has {len} bytes; the MTU is {mtu}",
+        AtomicBufferShort { len: u64 } => "an atomic needs 8 bytes for the old value, not {len}",
+        AhDestroyed => "the address handle was destroyed before the request ran",
+        AhOtherPd => "the address handle belongs to another protection domain",
+        AhOtherPort { ah: u8, qp: u8 } => "the address handle is for port {ah}, the QP on port {qp}",
+
+        NoAnswer { attempts: u8 } => "no answer to {attempts} attempts",
+        NoAnswerBecause { attempts: u8, dropped: Box<Why> }
+            => "no answer to {attempts} attempts; {dropped}",
+        RequestDropped { why: Box<Why> } => "the request was dropped: {why}",
+        ReplyDropped { why: Box<Why> } => "the reply was dropped: {why}",
+        NeverReady { attempts: u8, qpn: Qpn } => "QP {qpn} had no receive posted in {attempts} attempts",
+        AtPeer { why: Box<Why> } => "at the peer, {why}",
+        BadResponse => "the response does not fit the request; do the path MTUs differ?",
+        ResponseLength { len: u32, expected: u32 }
+            => "a read response has {len} bytes, not {expected}; do the path MTUs differ?",
+
+        BadSequence => "a message starts inside another, or goes on without a start",
+        PacketLength { len: u32, mtu: u32 }
+            => "a packet of {len} bytes does not fit path MTU {mtu}; do the path MTUs differ?",
+        WriteLength { announced: u32 } => "a write's packets do not add up to its {announced} bytes",
+        QpLacksRight { qpn: Qpn, right: Access } => "QP {qpn}'s access flags lack {right}",
+        NoAtomics => "the device has no atomics",
+        TooManyFetches { most: u8 }
+            => "more reads and atomics are outstanding than its max_dest_rd_atomic of {most}",
+        Misaligned { addr: u64 } => "the atomic's address {addr:#x} is not a multiple of 8",
+        ReceiveTooSmall { wr_id: u64, room: u64, needed: u64 }
+            => "receive wr_id {wr_id} has room for {room} bytes; the message needs at least {needed}",
+        DatagramTooBig { wr_id: u64, room: u64, len: u32 }
+            => "receive wr_id {wr_id} has room for {room} bytes; the datagram needs 40 + {len}",
+        NoReceive { qpn: Qpn } => "QP {qpn} has no receive posted",
+
+        Lost => "the link lost it",
+        PortDown { port: u8 } => "port {port} is down",
+        OverPortMtu { len: u32, mtu: u32 } => "a packet of {len} bytes exceeds a port's MTU of {mtu}",
+        NoSuchLid { lid: Lid } => "no port has LID {lid}",
+        NoSuchAddress { gid: Gid } => "no port has address {gid}",
+        HopLimit { hop_limit: u8 } => "hop limit {hop_limit} does not get a packet past the router",
+        NotOurGid { gid: Gid, gid_type: GidType } => "the port has no {gid_type} GID {gid}",
+        NoSuchQp { qpn: Qpn } => "there is no QP {qpn}",
+        OtherTransport { qpn: Qpn, qp_type: QpType } => "QP {qpn} is {qp_type}",
+        OtherPort { qpn: Qpn, port: u8 } => "QP {qpn} is on port {port}",
+        NotReceiving { qpn: Qpn, state: QpState } => "QP {qpn} is in {state}",
+        Failing { qpn: Qpn } => "QP {qpn} has refused an earlier request",
+        WrongPkey { sent: u16, held: u16 } => "P_Key {sent:#06x} does not match the QP's {held:#06x}",
+        WrongQkey { sent: u32, held: u32 } => "Q_Key {sent:#x} does not match the QP's {held:#x}",
+        NotThePeer { qpn: Qpn } => "QP {qpn} is connected to another address, or with another GID type",
+        PsnAhead { psn: Psn, expected: Psn } => "PSN {psn} is ahead of the expected {expected}",
+        MessageBroken => "an earlier packet of its message was dropped",
+        Forgotten { psn: Psn } => "PSN {psn} repeats a read or atomic that is no longer remembered",
+        NotOutstanding { psn: Psn } => "PSN {psn} is not outstanding",
+        ResponseAhead { psn: Psn } => "the response with PSN {psn} passed an earlier one",
+
+        MovedToErr => "the QP was moved to ERR",
+        CqOverrun { capacity: u32 } => "a CQ overran its {capacity} entries",
+        RefusedRequest { why: Box<Why> } => "the QP refused a request of its peer's: {why}",
+        SendFailed { opcode: Opcode, why: Box<Why> } => "{opcode}: {why}",
+        RequestFailed { wr_id: u64, cause: Cause } => "wr_id {wr_id} failed: {cause}",
+        Flushed { first: Cause } => "flushed because {first}",
+    }
+}
+
+impl From<super::Unmapped> for Why {
+    fn from(_: super::Unmapped) -> Self {
+        Self::Unmapped
+    }
+}

@@ -1,0 +1,217 @@
+//! The device model. It does no I/O, and reads no clock.
+//!
+//! # Driving it
+//!
+//! Three kinds of input go into a [`Nic`], each with an [`Io`] that holds the time:
+//!
+//! 1. a verb, such as [`Nic::post_send`];
+//! 2. a packet from the wire, through [`Nic::handle_packet`];
+//! 3. a timer that it asked for, through [`Nic::handle_timer`].
+//!
+//! After each, the driver empties the `Io`: it carries the packets, schedules the timers, and wakes
+//! whoever waits for a queue that became ready.
+//!
+//! A packet's payload points into the sender's registered memory, and is copied once, on arrival.
+//! So the driver must deliver or drop such a packet before the next verb. In exchange the model
+//! spends a payload's travel time *before* it gathers the bytes. Only acknowledgements, which have
+//! no payload, stay on the wire, for [`LATENCY`].
+
+mod cause;
+mod cq;
+mod domain;
+mod memory;
+mod packet;
+mod port;
+mod qp;
+mod receive;
+mod region;
+mod table;
+#[cfg(test)]
+mod tests;
+mod time;
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use verbsim_api::{
+    AhHandle, ChannelHandle, CqHandle, DeviceAttr, PdHandle, Qpn, Result, SrqHandle,
+};
+
+pub(crate) use cause::Why;
+pub(crate) use domain::ContextId;
+pub(crate) use memory::{HostMemory, Unmapped};
+pub(crate) use packet::{Link, Mac, NextHop, Packet, PortId};
+pub(crate) use port::{Neighbours, Port};
+pub(crate) use qp::Timer;
+pub(crate) use time::{LATENCY, Time};
+
+use crate::Profile;
+use crate::random::Stream;
+use cause::Refusal;
+use table::Table;
+
+/// What the model needs from its surroundings, and what it hands back.
+pub(crate) struct Io {
+    pub now: Time,
+    pub memory: Box<dyn HostMemory>,
+    pub packets: VecDeque<Packet>,
+    pub timers: Vec<Alarm>,
+    pub ready: Vec<(u32, Queue)>,
+}
+
+impl Io {
+    pub fn new(memory: Box<dyn HostMemory>) -> Self {
+        let (packets, timers, ready) = Default::default();
+        Self { now: Time::ZERO, memory, packets, timers, ready }
+    }
+}
+
+/// A request to call [`Nic::handle_timer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Alarm {
+    pub at: Time,
+    pub nic: u32,
+    pub qpn: Qpn,
+    pub timer: Timer,
+}
+
+/// A queue that software waits on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Queue {
+    Cq(CqHandle),
+    Channel(ChannelHandle),
+    Events(ContextId),
+}
+
+/// What one device has sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Packets of every kind.
+    pub packets: u64,
+    /// The bytes of their payloads.
+    pub payload_bytes: u64,
+    /// Request packets sent again.
+    pub retransmissions: u64,
+    /// "Receiver not ready" answers.
+    pub rnr_naks: u64,
+}
+
+/// One device.
+pub(crate) struct Nic {
+    // Only ever looked up by number, or sorted first: hash order must not reach a decision.
+    qps: FxHashMap<Qpn, Box<qp::Qp>>,
+    next_qpn: u32,
+    core: Core,
+}
+
+/// Everything but the QPs, so that one QP can be borrowed beside it.
+struct Core {
+    id: u32,
+    profile: Profile,
+    /// Whether the process counts as having `CAP_NET_RAW`.
+    privileged: bool,
+    random: Stream,
+    counters: Counters,
+    ports: Vec<Port>,
+    contexts: Table<ContextId, domain::Context>,
+    pds: Table<PdHandle, domain::Pd>,
+    ahs: Table<AhHandle, domain::Ah>,
+    regions: region::Regions,
+    cqs: Table<CqHandle, cq::Cq>,
+    channels: Table<ChannelHandle, cq::Channel>,
+    srqs: Table<SrqHandle, receive::Srq>,
+    /// CQs that have just overrun, whose QPs are still to be failed.
+    overrun: Vec<CqHandle>,
+}
+
+impl Nic {
+    pub fn new(
+        id: u32,
+        profile: Profile,
+        ports: Vec<Port>,
+        privileged: bool,
+        mut random: Stream,
+    ) -> Self {
+        // Numbers and keys start anywhere, so that using the other side's by mistake fails.
+        let next_qpn = 0x10 + random.below(0x1000) as u32;
+        let regions = region::Regions::new(&mut random);
+        let core = Core {
+            id,
+            profile,
+            privileged,
+            random,
+            counters: Counters::default(),
+            ports,
+            contexts: Table::new("context"),
+            pds: Table::new("PD"),
+            ahs: Table::new("AH"),
+            regions,
+            cqs: Table::new("CQ"),
+            channels: Table::new("completion channel"),
+            srqs: Table::new("SRQ"),
+            overrun: Vec::new(),
+        };
+        Self { qps: FxHashMap::default(), next_qpn, core }
+    }
+
+    pub fn query_device(&self) -> DeviceAttr {
+        let profile = &self.core.profile;
+        let mut attr = DeviceAttr::default();
+        attr.fw_ver = env!("CARGO_PKG_VERSION").to_owned();
+        attr.node_guid = Mac::of(PortId { nic: self.core.id, port: 1 }).guid();
+        attr.vendor_id = profile.vendor_id;
+        attr.vendor_part_id = profile.vendor_part_id;
+        attr.port_count = self.core.ports.len() as u8;
+        attr.caps = profile.caps;
+        attr.atomic_cap = profile.atomic_cap;
+        attr.limits = profile.limits;
+        attr.timestamp_mask = u64::MAX >> 1;
+        attr.clock_khz = profile.clock_khz;
+        attr
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.core.counters
+    }
+
+    /// Whether taking from `queue` would give something, or an error.
+    pub fn is_ready(&self, queue: Queue) -> Result<bool> {
+        Ok(match queue {
+            Queue::Cq(cq) => self.core.cqs.get(cq)?.is_ready(),
+            Queue::Channel(channel) => !self.core.channels.get(channel)?.events.is_empty(),
+            Queue::Events(context) => !self.core.contexts.get(context)?.events.is_empty(),
+        })
+    }
+}
+
+impl Core {
+    /// The real size of a queue for which `asked` entries were asked, within `most`.
+    fn queue_size(&self, asked: u32, most: u32) -> u32 {
+        match self.profile.quirks.rounds_queues_up && asked > 0 {
+            true => asked.checked_next_power_of_two().map_or(most, |size| size.min(most)),
+            false => asked,
+        }
+    }
+
+    /// The same for a CQ or an SRQ, whose ring keeps one entry spare.
+    fn ring_size(&self, asked: u32, most: u32) -> u32 {
+        self.queue_size(asked.saturating_add(1), most.saturating_add(1)) - 1
+    }
+}
+
+fn check_range(name: &'static str, value: u32, least: u32, most: u32) -> Result<()> {
+    if (least..=most).contains(&value) {
+        Ok(())
+    } else {
+        Err(Refusal::OutOfRange { name, value, least, most }.into())
+    }
+}
+
+fn check_room(what: &'static str, count: usize, limit: u32) -> Result<()> {
+    if count < limit as usize { Ok(()) } else { Err(Refusal::TooMany { what, limit }.into()) }
+}
+
+fn check_unused(what: &'static str, count: usize, users: &'static str) -> Result<()> {
+    if count == 0 { Ok(()) } else { Err(Refusal::InUse { what, count, users }.into()) }
+}

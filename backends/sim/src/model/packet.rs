@@ -1,0 +1,189 @@
+//! Packets, as typed values.
+
+use verbsim_api::{Gid, Grh, Lid, Psn, QpType, Qpn, RemoteAddr};
+
+use super::Why;
+use super::memory::Data;
+
+/// One port of one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PortId {
+    pub nic: u32,
+    pub port: u8,
+}
+
+/// An Ethernet address. Each port's is locally administered, and spells its [`PortId`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mac([u8; 6]);
+
+impl Mac {
+    const LOCALLY_ADMINISTERED: u8 = 0x02;
+
+    pub fn of(id: PortId) -> Self {
+        let [a, b, c, d] = id.nic.to_be_bytes();
+        Self([Self::LOCALLY_ADMINISTERED, a, b, c, d, id.port])
+    }
+
+    pub fn port(self) -> Option<PortId> {
+        let [kind, a, b, c, d, port] = self.0;
+        let nic = u32::from_be_bytes([a, b, c, d]);
+        (kind == Self::LOCALLY_ADMINISTERED).then_some(PortId { nic, port })
+    }
+
+    /// The modified EUI-64 form.
+    pub fn guid(self) -> u64 {
+        let [a, b, c, d, e, f] = self.0;
+        u64::from_be_bytes([a ^ Self::LOCALLY_ADMINISTERED, b, c, 0xff, 0xfe, d, e, f])
+    }
+
+    pub fn link_local_gid(self) -> Gid {
+        Gid((0xfe80 << 112 | u128::from(self.guid())).to_be_bytes())
+    }
+
+    pub fn from_link_local_gid(gid: Gid) -> Self {
+        let [.., a, b, c, _, _, d, e, f] = gid.0;
+        Self([a ^ Self::LOCALLY_ADMINISTERED, b, c, d, e, f])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NextHop {
+    Neighbour(Mac),
+    Router,
+}
+
+/// The link-layer header.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Link {
+    Infiniband { slid: Lid, dlid: Lid },
+    Ethernet(NextHop),
+}
+
+/// The headers that get a packet to a port.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Route {
+    pub from: PortId,
+    pub link: Link,
+    pub sl: u8,
+    pub grh: Option<Grh>,
+}
+
+/// The requester that a packet comes from or answers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Origin {
+    pub nic: u32,
+    pub qpn: Qpn,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Packet {
+    pub route: Route,
+    pub transport: QpType,
+    pub pkey: u16,
+    pub dest_qpn: Qpn,
+    pub psn: Psn,
+    pub body: Body,
+    pub data: Data,
+    /// Who is told if the packet is dropped. It is not on the wire, and decides nothing.
+    pub origin: Origin,
+}
+
+impl Packet {
+    /// Whether it is of a kind that never has a payload, and may therefore stay on the wire.
+    pub fn is_acknowledgement(&self) -> bool {
+        matches!(&self.body, Body::Response(response) if !matches!(response, Response::Read(_)))
+    }
+
+    pub fn is_response(&self) -> bool {
+        matches!(self.body, Body::Response(_))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Request(Request),
+    Response(Response),
+}
+
+/// A packet's place in its message. "Only" is both ends, and "middle" neither.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub first: bool,
+    pub last: bool,
+}
+
+impl Position {
+    pub const ONLY: Self = Self { first: true, last: true };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub operation: Operation,
+    pub position: Position,
+    pub ack_requested: bool,
+    pub solicited: bool,
+    pub imm: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Operation {
+    Send,
+    Datagram {
+        qkey: u32,
+        src_qpn: Qpn,
+    },
+    /// Only the first packet says where.
+    Write(Option<RemoteRange>),
+    Read(RemoteRange),
+    Atomic(RemoteAddr, Atomic),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RemoteRange {
+    pub start: RemoteAddr,
+    pub len: u32,
+}
+
+impl RemoteRange {
+    /// What is left after the first `bytes`.
+    pub fn after(self, bytes: u32) -> Self {
+        Self { start: self.start.offset(bytes.into()), len: self.len - bytes }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Atomic {
+    CompareSwap { compare: u64, swap: u64 },
+    FetchAdd(u64),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Response {
+    Ack,
+    Read(Position),
+    AtomicAck {
+        old: u64,
+    },
+    NotReady {
+        wait_code: u8,
+    },
+    SequenceError,
+    /// `why` is not on the wire, and decides nothing.
+    Refused {
+        code: Nak,
+        why: Box<Why>,
+    },
+}
+
+/// The NAKs that end a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nak {
+    InvalidRequest,
+    RemoteAccess,
+    RemoteOperation,
+}
+
+/// How many PSNs a message takes.
+pub(crate) fn packet_count(len: u32, mtu: u32) -> u32 {
+    len.div_ceil(mtu).max(1)
+}

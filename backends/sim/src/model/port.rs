@@ -1,0 +1,277 @@
+//! Ports: their addresses, and how an address vector becomes a route.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use verbsim_api::{
+    AhAttr, AsyncEvent, EventKind, Gid, GidEntry, GidType, GlobalRoute, Grh, Lid, LinkLayer, Mtu,
+    PortAttr, PortState, Result, Subject,
+};
+
+use super::cause::{Refusal, Why};
+use super::packet::{Link, Mac, NextHop, Packet, PortId, Route};
+use super::{Core, Io, Nic, check_range};
+
+const DEFAULT_PKEY: u16 = 0xffff;
+
+/// What ARP and neighbour discovery would find out.
+pub(crate) trait Neighbours {
+    fn find(&self, gid: Gid) -> Option<Mac>;
+}
+
+/// A resolved address vector.
+#[derive(Clone, Debug)]
+pub(super) struct Path {
+    pub route: Route,
+    _source_slot: Option<Arc<()>>,
+}
+
+#[derive(Default)]
+struct GidSlot {
+    entry: Option<(Gid, GidType)>,
+    /// Shared with each path made from this slot. As in the kernel, an emptied slot is not filled
+    /// again while one is left, which is why an address that returns can get another index.
+    users: Arc<()>,
+}
+
+pub(crate) struct Port {
+    id: PortId,
+    /// `None` on Ethernet.
+    lid: Option<Lid>,
+    up: bool,
+    pub(super) mtu: Mtu,
+    has_gateway: bool,
+    subnets: Vec<IpNet>,
+    gids: Vec<GidSlot>,
+    pkeys: Vec<u16>,
+    pub(super) bad_pkeys: u32,
+    pub(super) bad_qkeys: u32,
+}
+
+impl Port {
+    pub const IB_PKEY_SLOTS: u16 = 128;
+
+    /// An InfiniBand port if it has a LID, else an Ethernet port with only its link-local GIDs.
+    pub fn new(id: PortId, lid: Option<Lid>, mtu: Mtu, has_gateway: bool, pkeys: &[u16]) -> Self {
+        let gid_types: &[GidType] =
+            if lid.is_some() { &[GidType::IB] } else { &[GidType::ROCE_V1, GidType::ROCE_V2] };
+        let gid = Mac::of(id).link_local_gid();
+        let slot =
+            |&gid_type: &GidType| GidSlot { entry: Some((gid, gid_type)), users: Arc::new(()) };
+        Self {
+            id,
+            lid,
+            up: true,
+            mtu,
+            has_gateway,
+            subnets: Vec::new(),
+            gids: gid_types.iter().map(slot).collect(),
+            pkeys: if pkeys.is_empty() { vec![DEFAULT_PKEY] } else { pkeys.to_vec() },
+            bad_pkeys: 0,
+            bad_qkeys: 0,
+        }
+    }
+
+    pub fn is_ethernet(&self) -> bool {
+        self.lid.is_none()
+    }
+
+    fn gid_slots(&self) -> u32 {
+        if self.is_ethernet() { 255 } else { 8 }
+    }
+
+    fn pkey_slots(&self) -> u16 {
+        if self.is_ethernet() { 1 } else { Self::IB_PKEY_SLOTS }
+    }
+
+    pub fn gids(&self) -> Vec<GidEntry> {
+        let filled = |(index, slot): (u32, &GidSlot)| {
+            slot.entry.map(|(gid, gid_type)| GidEntry::new(index, gid, gid_type))
+        };
+        (0..).zip(&self.gids).filter_map(filled).collect()
+    }
+
+    pub fn query_pkey(&self, index: u16) -> Result<u16> {
+        check_range("the P_Key index", index.into(), 0, u32::from(self.pkey_slots()) - 1)?;
+        Ok(self.pkey(index))
+    }
+
+    pub(super) fn pkey(&self, index: u16) -> u16 {
+        self.pkeys.get(usize::from(index)).copied().unwrap_or(0)
+    }
+
+    /// Gives the address a RoCE v1 and a v2 entry, in the lowest free slots.
+    pub fn add_address(&mut self, address: IpNet) -> Result<()> {
+        let is_free = |index: &usize| {
+            self.gids
+                .get(*index)
+                .is_none_or(|s| s.entry.is_none() && Arc::strong_count(&s.users) == 1)
+        };
+        let mut free = (0..self.gid_slots() as usize).filter(is_free);
+        let (Some(v1), Some(v2)) = (free.next(), free.next()) else {
+            return Err(Refusal::GidTableFull { port: self.id.port }.into());
+        };
+        self.gids.resize_with(self.gids.len().max(v2 + 1), GidSlot::default);
+        self.gids[v1].entry = Some((address.addr().into(), GidType::ROCE_V1));
+        self.gids[v2].entry = Some((address.addr().into(), GidType::ROCE_V2));
+        self.subnets.push(address);
+        Ok(())
+    }
+
+    fn remove_address(&mut self, ip: IpAddr) -> Result<()> {
+        let gid = Gid::from(ip);
+        let position = self.subnets.iter().position(|subnet| subnet.addr() == ip);
+        self.subnets.remove(position.ok_or(Refusal::NoSuchAddress { port: self.id.port, gid })?);
+        for slot in &mut self.gids {
+            slot.entry.take_if(|(held, _)| *held == gid);
+        }
+        Ok(())
+    }
+
+    /// Whether the link takes `packet`, in either direction.
+    pub fn carries(&self, packet: &Packet) -> Result<(), Why> {
+        let (len, mtu) = (packet.data.len(), self.mtu.bytes());
+        if !self.up {
+            Err(Why::PortDown { port: self.id.port })
+        } else if len > mtu {
+            Err(Why::OverPortMtu { len, mtu })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether `packet` is for this port.
+    pub(super) fn accepts(&self, packet: &Packet) -> Result<(), Why> {
+        self.carries(packet)?;
+        match packet.route.grh {
+            Some(Grh { dgid: gid, gid_type, .. })
+                if !self.gids.iter().any(|slot| slot.entry == Some((gid, gid_type))) =>
+            {
+                Err(Why::NotOurGid { gid, gid_type })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn header(&self, route: &GlobalRoute) -> Result<(Grh, Arc<()>)> {
+        let index = route.sgid_index;
+        check_range("the source GID index", index.into(), 0, self.gid_slots() - 1)?;
+        let Some(GidSlot { entry: Some((sgid, gid_type)), users }) =
+            self.gids.get(usize::from(index))
+        else {
+            return Err(Refusal::EmptyGid { port: self.id.port, index }.into());
+        };
+        if route.dgid.is_multicast() {
+            return Err(Refusal::Unsupported { what: "multicast" }.into());
+        }
+        let mut grh = Grh::new(*sgid, route.dgid, *gid_type);
+        grh.flow_label = route.flow_label & 0xf_ffff;
+        grh.hop_limit = route.hop_limit;
+        grh.traffic_class = route.traffic_class;
+        Ok((grh, Arc::clone(users)))
+    }
+
+    fn next_hop(&self, grh: &Grh, neighbours: &dyn Neighbours) -> Result<NextHop, Refusal> {
+        let (sgid, dgid, port) = (grh.sgid, grh.dgid, self.id.port);
+        let is_v1 = grh.gid_type == GidType::ROCE_V1;
+        // Such a GID spells its MAC, so nobody is asked, and a wrong one shows only as silence.
+        if is_v1 && dgid.is_link_local() {
+            return Ok(NextHop::Neighbour(Mac::from_link_local_gid(dgid)));
+        }
+        if sgid.ip().is_ipv4() != dgid.ip().is_ipv4() {
+            return Err(Refusal::MixedFamilies { sgid, dgid });
+        }
+        if !self.up {
+            return Err(Refusal::LinkDown { port, dgid });
+        }
+        if dgid.is_link_local() || self.subnets.iter().any(|subnet| subnet.contains(&dgid.ip())) {
+            return neighbours
+                .find(dgid)
+                .map(NextHop::Neighbour)
+                .ok_or(Refusal::NoNeighbour { dgid });
+        }
+        match (self.has_gateway, is_v1) {
+            (false, _) => Err(Refusal::OffSubnet { dgid, port }),
+            (true, true) => Err(Refusal::V1NotRouted { dgid }),
+            (true, false) => Ok(NextHop::Router),
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn port(&self, port: u8) -> Result<&Port> {
+        check_range("the port", port.into(), 1, self.ports.len() as u32)?;
+        Ok(&self.ports[usize::from(port) - 1])
+    }
+
+    pub(super) fn resolve(&self, av: &AhAttr, neighbours: &dyn Neighbours) -> Result<Path> {
+        let port = self.port(av.port)?;
+        let (grh, source_slot) = av.grh.map(|route| port.header(&route)).transpose()?.unzip();
+        let link = match (port.lid, &grh) {
+            (Some(slid), _) => Link::Infiniband { slid, dlid: av.dlid },
+            (None, Some(grh)) => Link::Ethernet(port.next_hop(grh, neighbours)?),
+            (None, None) => return Err(Refusal::NeedsGrh.into()),
+        };
+        let route = Route { from: port.id, link, sl: av.sl & 0xf, grh };
+        Ok(Path { route, _source_slot: source_slot })
+    }
+}
+
+impl Nic {
+    pub fn port(&self, port: u8) -> Result<&Port> {
+        self.core.port(port)
+    }
+
+    pub fn query_port(&self, port: u8) -> Result<PortAttr> {
+        let port = self.port(port)?;
+        let mut attr = PortAttr::default();
+        attr.state = if port.up { PortState::ACTIVE } else { PortState::DOWN };
+        attr.link_layer =
+            if port.is_ethernet() { LinkLayer::ETHERNET } else { LinkLayer::INFINIBAND };
+        attr.max_mtu = Mtu::MTU_4096;
+        attr.active_mtu = port.mtu;
+        attr.max_msg_sz = self.core.profile.max_msg_sz;
+        attr.lid = port.lid.unwrap_or_default();
+        attr.gid_tbl_len = port.gid_slots();
+        attr.pkey_tbl_len = port.pkey_slots();
+        attr.grh_required = port.is_ethernet();
+        attr.bad_pkey_cntr = port.bad_pkeys;
+        attr.qkey_viol_cntr = port.bad_qkeys;
+        Ok(attr)
+    }
+
+    pub fn set_link(&mut self, io: &mut Io, port: u8, up: bool) -> Result<()> {
+        if self.port(port)?.up == up {
+            return Ok(());
+        }
+        let event = if up { EventKind::PORT_ACTIVE } else { EventKind::PORT_ERR };
+        self.change_port(io, port, event, |port| {
+            port.up = up;
+            Ok(())
+        })
+    }
+
+    pub fn add_address(&mut self, io: &mut Io, port: u8, address: IpNet) -> Result<()> {
+        self.change_port(io, port, EventKind::GID_CHANGE, |port| port.add_address(address))
+    }
+
+    pub fn remove_address(&mut self, io: &mut Io, port: u8, ip: IpAddr) -> Result<()> {
+        self.change_port(io, port, EventKind::GID_CHANGE, |port| port.remove_address(ip))
+    }
+
+    fn change_port(
+        &mut self,
+        io: &mut Io,
+        port: u8,
+        event: EventKind,
+        change: impl FnOnce(&mut Port) -> Result<()>,
+    ) -> Result<()> {
+        self.port(port)?;
+        change(&mut self.core.ports[usize::from(port) - 1])?;
+        for context in self.core.contexts.handles().collect::<Vec<_>>() {
+            self.core.raise(io, context, None, AsyncEvent::new(event, Subject::Port(port)));
+        }
+        Ok(())
+    }
+}

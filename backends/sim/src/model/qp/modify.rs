@@ -1,0 +1,151 @@
+//! `modify_qp`. The checks run in the kernel's order: addresses, the table, then values.
+
+use verbsim_api::{Errno, Error, MigState, QpAttr, QpHandle, QpMask, QpState, Result, transition};
+
+use super::{Engine, Timer};
+use crate::model::cause::{Refusal, Why};
+use crate::model::port::Path;
+use crate::model::{Io, Neighbours, Nic, check_range};
+
+impl Nic {
+    pub fn modify_qp(
+        &mut self,
+        io: &mut Io,
+        handle: QpHandle,
+        change: &QpAttr,
+        neighbours: &dyn Neighbours,
+    ) -> Result<()> {
+        self.drive_handle(io, handle, |engine| {
+            let (from, to) = change.transition_from(engine.state());
+            let (qp_type, qpn) = (engine.qp.qp_type, engine.qp.qpn);
+            engine
+                .modify(change, neighbours)
+                .map_err(|error| error.in_transition(from, to).on_qp(qp_type, qpn))
+        })?
+    }
+}
+
+impl Engine<'_> {
+    fn modify(&mut self, change: &QpAttr, neighbours: &dyn Neighbours) -> Result<()> {
+        let (from, to) = change.transition_from(self.state());
+        let mut attr = self.qp.attr;
+        attr.merge(change);
+        let path = self.resolve_path(change, to, &mut attr, neighbours)?;
+        transition::check(self.qp.qp_type, from, to, change.mask)
+            .map_err(|violation| Error::new(Errno::EINVAL, violation))?;
+        self.check_states(from, to)?;
+        self.check_values(change.mask, &attr)?;
+        self.encode(change.mask, &mut attr);
+
+        attr.state = from;
+        self.qp.attr = attr;
+        self.qp.path = path.or(self.qp.path.take());
+        if change.mask.intersects(QpMask::RETRY_CNT | QpMask::RNR_RETRY) {
+            self.refill_retries();
+        }
+        self.enter(to, change);
+        Ok(())
+    }
+
+    fn resolve_path(
+        &self,
+        change: &QpAttr,
+        to: QpState,
+        attr: &mut QpAttr,
+        neighbours: &dyn Neighbours,
+    ) -> Result<Option<Path>> {
+        if change.mask.contains(QpMask::PORT) {
+            self.core.port(change.port)?;
+        }
+        if !change.mask.contains(QpMask::AV) {
+            return Ok(None);
+        }
+        self.core.port(change.av.port)?;
+        // On a drained QP, an address vector alone also moves the QP to its port.
+        if to != QpState::RTR && !change.mask.contains(QpMask::PORT) {
+            attr.port = change.av.port;
+        }
+        if change.av.port != attr.port {
+            return Err(Refusal::AvPortDiffers { av: change.av.port, qp: attr.port }.into());
+        }
+        self.core.resolve(&change.av, neighbours).map(Some)
+    }
+
+    fn check_states(&self, from: QpState, to: QpState) -> Result<(), Refusal> {
+        let is_draining = from == QpState::SQD && self.qp.requester.started > 0;
+        if from != self.state() {
+            Err(Refusal::WrongCurState { real: self.state() })
+        } else if to == QpState::SQD && !self.core.profile.quirks.has_sqd {
+            Err(Refusal::NoSqd)
+        } else if is_draining && matches!(to, QpState::SQD | QpState::RTS) {
+            Err(Refusal::StillDraining)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_values(&self, mask: QpMask, attr: &QpAttr) -> Result<()> {
+        let limits = &self.core.profile.limits;
+        check_range("timeout", attr.timeout.into(), 0, 31)?;
+        check_range("max_rd_atomic", attr.max_rd_atomic.into(), 0, limits.max_qp_init_rd_atom)?;
+        check_range(
+            "max_dest_rd_atomic",
+            attr.max_dest_rd_atomic.into(),
+            0,
+            limits.max_qp_rd_atom,
+        )?;
+        if mask.intersects(QpMask::PKEY_INDEX | QpMask::PORT | QpMask::AV) {
+            self.core.port(attr.port)?.query_pkey(attr.pkey_index)?;
+        }
+        let migration = mask & (QpMask::ALT_PATH | QpMask::PATH_MIG_STATE);
+        let has_alt_path = mask.contains(QpMask::ALT_PATH);
+        let refusal = if mask.contains(QpMask::PATH_MTU) && !attr.path_mtu.is_known() {
+            Refusal::UnknownMtu { mtu: attr.path_mtu }
+        } else if attr.qkey >> 31 == 1 && !self.core.privileged {
+            Refusal::ControlledQkey { qkey: attr.qkey }
+        } else if has_alt_path && self.core.port(attr.port)?.is_ethernet() {
+            Refusal::AltPathOnRoce
+        } else if has_alt_path || attr.path_mig_state != MigState::MIGRATED {
+            Refusal::UnsupportedAttrs { mask: migration }
+        } else {
+            return Ok(());
+        };
+        Err(refusal.into())
+    }
+
+    /// Cuts values to what the device's fields hold.
+    fn encode(&self, mask: QpMask, attr: &mut QpAttr) {
+        let limits = &self.core.profile.limits;
+        let round_up = |depth: u8, most: u32| depth.next_power_of_two().min(most as u8);
+        if mask.contains(QpMask::MAX_QP_RD_ATOMIC) {
+            attr.max_rd_atomic = round_up(attr.max_rd_atomic, limits.max_qp_init_rd_atom);
+        }
+        if attr.max_dest_rd_atomic != 0 {
+            attr.max_dest_rd_atomic = round_up(attr.max_dest_rd_atomic, limits.max_qp_rd_atom);
+        }
+        attr.retry_cnt &= 7;
+        attr.rnr_retry &= 7;
+        attr.min_rnr_timer &= 31;
+        attr.dest_qpn.0 &= 0xff_ffff;
+    }
+
+    fn enter(&mut self, to: QpState, change: &QpAttr) {
+        match (self.state(), to) {
+            (_, QpState::RESET) => self.wipe(),
+            (_, QpState::ERR) => self.enter_error(Why::MovedToErr),
+            (QpState::RTR, QpState::RTS) => self.restart_requester(),
+            (QpState::SQE, QpState::RTS) => {
+                self.flush();
+                self.qp.flush_cause = None;
+            }
+            (QpState::SQD, QpState::RTS) => self.schedule(Timer::Doorbell),
+            (QpState::RTS, QpState::SQD) => {
+                self.qp.requester.owes_drained_event =
+                    change.mask.contains(QpMask::EN_SQD_ASYNC_NOTIFY) && change.en_sqd_async_notify;
+            }
+            _ => {}
+        }
+        self.qp.attr.state = to;
+        self.report_drained();
+    }
+}

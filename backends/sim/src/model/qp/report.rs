@@ -1,0 +1,65 @@
+//! What each QP is waiting for, in words, for a wait that has failed.
+
+use verbsim_api::{QpState, SendFlags};
+
+use super::Qp;
+use crate::model::{Core, Nic};
+
+impl Nic {
+    /// For each QP, in the order of their numbers: whether it has no send pending, and a line.
+    pub fn describe_qps(&self) -> Vec<(bool, String)> {
+        let mut qps: Vec<&Qp> = self.qps.values().map(Box::as_ref).collect();
+        qps.sort_by_key(|qp| qp.qpn);
+        qps.into_iter().map(|qp| (qp.sq.wqes.is_empty(), qp.describe(&self.core))).collect()
+    }
+}
+
+impl Qp {
+    fn describe(&self, core: &Core) -> String {
+        let queue = self.srq.map_or(&self.rq, |srq| &core.srqs[srq].queue);
+        let receives = queue.waiting.len() + usize::from(self.responder.receive.is_some());
+        let mut line = format!(
+            "{} QP {} in {}: {}; receives posted: {receives}",
+            self.qp_type,
+            self.qpn,
+            self.attr.state,
+            self.describe_sends()
+        );
+        if self.unpolled > 0 {
+            line += &format!("; completions not polled: {}", self.unpolled);
+        }
+        if let Some(cause) = &self.flush_cause {
+            line += &format!("; requests are {cause}");
+        }
+        line
+    }
+
+    fn describe_sends(&self) -> String {
+        let Some(oldest) = self.sq.wqes.front() else {
+            return match self.sq.ended - self.sq.freed {
+                1.. if self.unpolled == 0 => "its last send ended unsignalled, with no completion",
+                _ => "no send is pending",
+            }
+            .to_owned();
+        };
+        let requester = &self.requester;
+        let waits_for = if requester.in_rnr_wait {
+            format!("QP {} to post a receive", self.attr.dest_qpn)
+        } else if requester.started > 0 {
+            let endless = if self.attr.timeout == 0 { " for ever (timeout is 0)" } else { "" };
+            let dropped = requester.dropped.as_ref().map(|why| format!(" ({why})"));
+            format!(
+                "an answer from QP {}{endless}{}",
+                self.attr.dest_qpn,
+                dropped.unwrap_or_default()
+            )
+        } else if self.attr.state == QpState::SQD {
+            "the QP to return to RTS".to_owned()
+        } else {
+            "the device to start it".to_owned()
+        };
+        let unsignaled =
+            if oldest.flags.contains(SendFlags::SIGNALED) { "" } else { "unsignalled " };
+        format!("{unsignaled}{} wr_id {} waits for {waits_for}", oldest.opcode, oldest.wr_id)
+    }
+}

@@ -1,0 +1,146 @@
+//! The responder's answers, which leave in PSN order.
+
+use verbsim_api::{Access, Psn};
+
+use super::execute::Fault;
+use super::{Burst, Engine, Timer};
+use crate::model::memory::Data;
+use crate::model::packet::{Body, Position, RemoteRange, Response};
+use crate::model::time::wire_time;
+use crate::model::{LATENCY, Why};
+
+pub(super) struct Pending {
+    psn: Psn,
+    what: Answer,
+}
+
+enum Answer {
+    Plain(Response),
+    /// Its data is gathered as it leaves, so a later write or atomic can overtake a read.
+    Read {
+        rest: RemoteRange,
+        is_first: bool,
+        is_repeat: bool,
+    },
+    /// The QP fails as this leaves.
+    Refusal {
+        fault: Fault,
+        why: Why,
+        has_receive: bool,
+    },
+}
+
+impl Engine<'_> {
+    pub(super) fn answer(&mut self, psn: Psn, response: Response) {
+        self.queue_answer(psn, Answer::Plain(response));
+    }
+
+    pub(super) fn answer_read(&mut self, psn: Psn, rest: RemoteRange, is_repeat: bool) {
+        self.queue_answer(psn, Answer::Read { rest, is_first: true, is_repeat });
+    }
+
+    pub(super) fn refuse(&mut self, psn: Psn, fault: Fault, why: Why) {
+        self.qp.responder.is_failing = true;
+        let has_receive = self.qp.responder.receive.is_some();
+        self.queue_answer(psn, Answer::Refusal { fault, why, has_receive });
+    }
+
+    fn queue_answer(&mut self, psn: Psn, what: Answer) {
+        let is_alone = self.qp.responder.outbox.is_empty();
+        match what {
+            Answer::Plain(response) if is_alone => self.emit_response(psn, response, Data::EMPTY),
+            Answer::Refusal { fault, why, has_receive } if is_alone => {
+                self.emit_refusal(psn, fault, why, has_receive);
+            }
+            _ => {
+                // Started afresh, so that the data cannot pass an ACK that has only just left.
+                if is_alone {
+                    self.qp.timers.cancel(Timer::Respond);
+                }
+                self.qp.responder.outbox.push_back(Pending { psn, what });
+                self.schedule(Timer::Respond);
+            }
+        }
+    }
+
+    /// A repeated read restarts the responses from its PSN.
+    pub(super) fn withdraw_responses_from(&mut self, psn: Psn) {
+        self.qp.responder.outbox.retain(|pending| pending.psn.is_before(psn));
+    }
+
+    /// The reads and atomics that hold one of the QP's `max_dest_rd_atomic` slots.
+    pub(super) fn unanswered_fetches(&self) -> usize {
+        let holds_slot = |pending: &&Pending| {
+            matches!(
+                pending.what,
+                Answer::Read { is_repeat: false, .. } | Answer::Plain(Response::AtomicAck { .. })
+            )
+        };
+        self.qp.responder.outbox.iter().filter(holds_slot).count()
+    }
+
+    pub(super) fn send_responses(&mut self) {
+        let mut burst = Burst::new();
+        let mut ack_is_on_the_wire = false;
+        while let Some(Pending { psn, what }) = self.qp.responder.outbox.pop_front() {
+            match what {
+                Answer::Read { .. } if ack_is_on_the_wire || burst.is_full() => {
+                    self.qp.responder.outbox.push_front(Pending { psn, what });
+                    let wait = wire_time(burst.bytes);
+                    let wait = if ack_is_on_the_wire { wait.max(LATENCY) } else { wait };
+                    return self.start_timer(Timer::Respond, wait);
+                }
+                Answer::Read { rest, is_first, is_repeat } => {
+                    self.send_read_packet(&mut burst, psn, rest, is_first, is_repeat);
+                }
+                Answer::Plain(response) => {
+                    ack_is_on_the_wire = true;
+                    self.emit_response(psn, response, Data::EMPTY);
+                }
+                Answer::Refusal { fault, why, has_receive } => {
+                    self.emit_refusal(psn, fault, why, has_receive);
+                }
+            }
+        }
+    }
+
+    fn send_read_packet(
+        &mut self,
+        burst: &mut Burst,
+        psn: Psn,
+        rest: RemoteRange,
+        first: bool,
+        is_repeat: bool,
+    ) {
+        let len = rest.len.min(self.mtu());
+        let spans = match self.core.regions.remote(self.qp.pd, rest.start, len, Access::REMOTE_READ)
+        {
+            Ok(spans) => spans,
+            Err(why) => return self.emit_refusal(psn, Fault::RemoteKey, why, false),
+        };
+        let last = len == rest.len;
+        burst.add(len);
+        self.emit_response(psn, Response::Read(Position { first, last }), Data::Gather(spans));
+        if !last {
+            let what = Answer::Read { rest: rest.after(len), is_first: false, is_repeat };
+            self.qp.responder.outbox.push_front(Pending { psn: psn.plus(1), what });
+        }
+    }
+
+    fn emit_response(&mut self, psn: Psn, response: Response, data: Data) {
+        if let Some(peer) = self.peer() {
+            self.emit(peer, psn, Body::Response(response), data);
+        }
+    }
+
+    fn emit_refusal(&mut self, psn: Psn, fault: Fault, why: Why, has_receive: bool) {
+        let nak = Response::Refused { code: fault.nak(), why: Box::new(why.clone()) };
+        self.emit_response(psn, nak, Data::EMPTY);
+        if has_receive {
+            self.fail_receive(fault.receive_status(), why);
+        } else {
+            self.raise(fault.event(), Some(why.clone()));
+            self.enter_error(Why::RefusedRequest { why: Box::new(why) });
+        }
+    }
+}

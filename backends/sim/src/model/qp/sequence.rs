@@ -1,0 +1,161 @@
+//! The responder's sequencing: which requests are new, repeated or out of order.
+
+use std::collections::VecDeque;
+
+use verbsim_api::{Access, Psn, Recv};
+
+use super::Engine;
+use super::execute::{Done, Fault, Message, Stop};
+use super::respond::Pending;
+use crate::model::Why;
+use crate::model::memory::Data;
+use crate::model::packet::{Operation, Origin, Request, Response, packet_count};
+
+/// A read or an atomic that was served, kept in case its answer is lost.
+pub(super) enum Served {
+    Read { first_psn: Psn, packets: u32 },
+    Atomic { psn: Psn, old: u64 },
+}
+
+#[derive(Default)]
+pub(super) struct Responder {
+    /// The send or write that has begun and not ended.
+    pub message: Option<Message>,
+    /// The receive that a message has claimed. On UC it outlives a broken message, for the next.
+    pub receive: Option<Recv>,
+    /// Responses wait here behind read data, so that they leave in PSN order.
+    pub outbox: VecDeque<Pending>,
+    pub serving: Origin,
+    pub is_established: bool,
+    /// Set once a request is refused, while the NAK waits its turn.
+    pub is_failing: bool,
+    /// Set after a NAK: later packets get no answer until the expected one comes.
+    has_asked_again: bool,
+    history: VecDeque<Served>,
+}
+
+impl Engine<'_> {
+    pub(super) fn sequence_reliable(
+        &mut self,
+        psn: Psn,
+        request: &Request,
+        data: &Data,
+    ) -> Result<(), Why> {
+        let expected = self.qp.attr.rq_psn;
+        if self.qp.responder.is_failing {
+            return Err(Why::Failing { qpn: self.qp.qpn });
+        }
+        if psn.is_before(expected) {
+            return self.repeat(psn, request);
+        }
+        if psn != expected {
+            if !std::mem::replace(&mut self.qp.responder.has_asked_again, true) {
+                self.answer(expected, Response::SequenceError);
+            }
+            return Err(Why::PsnAhead { psn, expected });
+        }
+        self.qp.responder.has_asked_again = false;
+        match self.execute(request, data) {
+            Ok(done) => self.acknowledge(psn, request, done),
+            Err(Stop::NoReceive) => {
+                self.qp.responder.has_asked_again = true;
+                self.core.counters.rnr_naks += 1;
+                self.answer(psn, Response::NotReady { wait_code: self.qp.attr.min_rnr_timer });
+            }
+            Err(Stop::Violation(fault, why)) => self.refuse(psn, fault, why),
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, psn: Psn, request: &Request, done: Done) {
+        let mut packets = 1;
+        match done {
+            Done::Placed if request.ack_requested => self.answer(psn, Response::Ack),
+            Done::Placed => {}
+            Done::Read(range) => {
+                packets = packet_count(range.len, self.mtu());
+                self.remember(Served::Read { first_psn: psn, packets });
+                self.answer_read(psn, range, false);
+            }
+            Done::Atomic { old } => {
+                self.remember(Served::Atomic { psn, old });
+                self.answer(psn, Response::AtomicAck { old });
+            }
+        }
+        self.qp.attr.rq_psn = psn.plus(packets);
+    }
+
+    fn remember(&mut self, served: Served) {
+        let history = &mut self.qp.responder.history;
+        history.push_front(served);
+        history.truncate(self.qp.attr.max_dest_rd_atomic.into());
+    }
+
+    /// A duplicate changes nothing. A read is run again, on memory as it is now.
+    fn repeat(&mut self, psn: Psn, request: &Request) -> Result<(), Why> {
+        let mtu = self.mtu();
+        let mut history = self.qp.responder.history.iter();
+        match request.operation {
+            Operation::Read(range) => {
+                let asked = packet_count(range.len, mtu);
+                let is_part = |served: &Served| {
+                    matches!(*served, Served::Read { first_psn, packets }
+                        if psn.since(first_psn) + asked <= packets)
+                };
+                history.find(|served| is_part(served)).ok_or(Why::Forgotten { psn })?;
+                self.withdraw_responses_from(psn);
+                match self.check_qp_right(Access::REMOTE_READ) {
+                    Err(Stop::Violation(fault, why)) => self.refuse(psn, fault, why),
+                    _ => self.answer_read(psn, range, true),
+                }
+            }
+            Operation::Atomic(..) => {
+                let old = history.find_map(|served| match *served {
+                    Served::Atomic { psn: saved, old } if saved == psn => Some(old),
+                    _ => None,
+                });
+                self.answer(psn, Response::AtomicAck { old: old.ok_or(Why::Forgotten { psn })? });
+            }
+            _ if request.ack_requested => self.answer(self.latest_ackable(psn), Response::Ack),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The PSN with which to acknowledge the duplicate `psn`: the latest, short of passing a read
+    /// or an atomic that the requester is about to repeat.
+    fn latest_ackable(&self, psn: Psn) -> Psn {
+        let starts = self.qp.responder.history.iter().map(|served| match *served {
+            Served::Read { first_psn: start, .. } | Served::Atomic { psn: start, .. } => start,
+        });
+        let next_fetch = starts.take_while(|start| psn.is_before(*start)).last();
+        next_fetch.unwrap_or(self.qp.attr.rq_psn).previous()
+    }
+
+    /// UC has no retries: a gap costs its message, and any start of a message is taken as in order.
+    pub(super) fn sequence_unreliable(
+        &mut self,
+        psn: Psn,
+        request: &Request,
+        data: &Data,
+    ) -> Result<(), Why> {
+        if request.position.first || psn != self.qp.attr.rq_psn {
+            self.qp.responder.message = None;
+        }
+        if !request.position.first && self.qp.responder.message.is_none() {
+            return Err(Why::MessageBroken);
+        }
+        self.qp.attr.rq_psn = psn.plus(1);
+        let why = match self.execute(request, data) {
+            Ok(_) => return Ok(()),
+            Err(Stop::Violation(Fault::ReceiveKey, why)) => {
+                self.fail_receive(Fault::ReceiveKey.receive_status(), why);
+                return Ok(());
+            }
+            Err(Stop::Violation(_, why)) => why,
+            Err(Stop::NoReceive) => Why::NoReceive { qpn: self.qp.qpn },
+        };
+        self.qp.responder.message = None;
+        Err(why)
+    }
+}

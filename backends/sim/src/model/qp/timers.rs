@@ -1,0 +1,95 @@
+//! A QP's timers.
+//!
+//! The retry timer moves with every ACK, so moving or cancelling a timer leaves its alarm alone.
+//! An alarm that rings early asks for another, and one that is not wanted is ignored.
+
+use std::time::Duration;
+
+use verbsim_api::{QpState, Qpn};
+
+use super::Engine;
+use crate::model::{Alarm, Io, LATENCY, Nic, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    /// The device looks at the work queues: to send, or to flush.
+    Doorbell,
+    /// An ACK is overdue, or an RNR wait is over.
+    Retry,
+    /// The next read responses are due.
+    Respond,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    deadline: Option<Time>,
+    alarm: Option<Time>,
+}
+
+#[derive(Default)]
+pub(super) struct Timers([Slot; 3]);
+
+impl Timers {
+    pub fn is_running(&self, timer: Timer) -> bool {
+        self.0[timer as usize].deadline.is_some()
+    }
+
+    pub fn cancel(&mut self, timer: Timer) {
+        self.0[timer as usize].deadline = None;
+    }
+
+    fn set(&mut self, io: &mut Io, nic: u32, qpn: Qpn, timer: Timer, at: Time) {
+        let slot = &mut self.0[timer as usize];
+        slot.deadline = Some(at);
+        if slot.alarm.is_none_or(|alarm| alarm > at) {
+            slot.alarm = Some(at);
+            io.timers.push(Alarm { at, nic, qpn, timer });
+        }
+    }
+}
+
+impl Engine<'_> {
+    pub(super) fn start_timer(&mut self, timer: Timer, after: Duration) {
+        let at = self.io.now + after;
+        self.qp.timers.set(self.io, self.core.id, self.qp.qpn, timer, at);
+    }
+
+    /// Runs `timer` one trip through the fabric from now, give or take, unless it already runs.
+    pub(super) fn schedule(&mut self, timer: Timer) {
+        if !self.qp.timers.is_running(timer) {
+            let jitter = self.core.random.below(LATENCY.as_nanos() as u64);
+            self.start_timer(timer, LATENCY + Duration::from_nanos(jitter));
+        }
+    }
+
+    fn ring(&mut self, Alarm { at, nic, qpn, timer }: Alarm) {
+        let slot = &mut self.qp.timers.0[timer as usize];
+        if slot.alarm.take_if(|alarm| *alarm == at).is_none() {
+            return;
+        }
+        match (slot.deadline.take(), timer) {
+            (None, _) => {}
+            (Some(later), _) if later > at => self.qp.timers.set(self.io, nic, qpn, timer, later),
+            (_, Timer::Doorbell) if matches!(self.state(), QpState::SQE | QpState::ERR) => {
+                self.flush()
+            }
+            (_, Timer::Doorbell) => self.transmit(),
+            (_, Timer::Retry) => self.retry_timer_expired(),
+            (_, Timer::Respond) => self.send_responses(),
+        }
+    }
+}
+
+impl Nic {
+    pub fn handle_timer(&mut self, io: &mut Io, alarm: Alarm) {
+        self.drive(io, alarm.qpn, |engine| engine.ring(alarm));
+    }
+
+    /// Whether the alarm still stands for a deadline. One that does not can be handled at any time.
+    pub fn is_due_at(&self, alarm: Alarm) -> bool {
+        self.qps.get(&alarm.qpn).is_some_and(|qp| {
+            let slot = qp.timers.0[alarm.timer as usize];
+            slot.alarm == Some(alarm.at) && slot.deadline == Some(alarm.at)
+        })
+    }
+}

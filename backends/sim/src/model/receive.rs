@@ -1,0 +1,120 @@
+//! Receive queues, private and shared.
+
+use std::collections::VecDeque;
+
+use verbsim_api::{
+    AsyncEvent, DeviceCaps, EventKind, PdHandle, PostError, Recv, Result, SrqAttr, SrqChange,
+    SrqHandle, SrqInit, Subject, Tag,
+};
+
+use super::cause::Refusal;
+use super::domain::Object;
+use super::{Core, Io, Nic, check_range, check_room, check_unused};
+
+#[derive(Default)]
+pub(super) struct RecvQueue {
+    /// Posted, and not yet claimed by a message.
+    pub waiting: VecDeque<Recv>,
+    /// Posted, and not yet polled.
+    pub occupied: u32,
+}
+
+impl RecvQueue {
+    pub fn post(&mut self, requests: &[Recv], size: u32, max_sge: u32) -> Result<(), PostError> {
+        for (index, request) in requests.iter().enumerate() {
+            let refusal = if self.occupied >= size {
+                Refusal::RecvQueueFull { size }
+            } else if request.sges.len() > max_sge as usize {
+                Refusal::TooManySges { count: request.sges.len(), most: max_sge }
+            } else {
+                self.occupied += 1;
+                self.waiting.push_back(request.clone());
+                continue;
+            };
+            return Err(PostError::new(index, refusal.into()));
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Srq {
+    pub pd: PdHandle,
+    pub queue: RecvQueue,
+    pub qps: usize,
+    attr: SrqAttr,
+    tag: Tag,
+}
+
+impl Core {
+    pub(super) fn take_shared_receive(&mut self, io: &mut Io, handle: SrqHandle) -> Option<Recv> {
+        let srq = &mut self.srqs[handle];
+        let receive = srq.queue.waiting.pop_front()?;
+        if srq.queue.waiting.len() < srq.attr.limit as usize {
+            srq.attr.limit = 0;
+            let event = AsyncEvent::new(EventKind::SRQ_LIMIT_REACHED, Subject::Srq(srq.tag));
+            let context = self.pds[srq.pd].context;
+            self.raise(io, context, Some(Object::Srq(handle)), event);
+        }
+        Some(receive)
+    }
+
+    fn srq_size(&self, max_wr: u32) -> Result<u32> {
+        let most = self.profile.limits.max_srq_wr;
+        check_range("max_wr", max_wr, 1, most)?;
+        Ok(self.ring_size(max_wr, most))
+    }
+}
+
+impl Nic {
+    pub fn create_srq(&mut self, pd: PdHandle, init: &SrqInit) -> Result<SrqHandle> {
+        let core = &mut self.core;
+        let limits = core.profile.limits;
+        if limits.max_srq == 0 {
+            return Err(Refusal::Unsupported { what: "SRQs" }.into());
+        }
+        let mut attr = SrqAttr::default();
+        attr.max_wr = core.srq_size(init.max_wr)?;
+        check_range("max_sge", init.max_sge, 0, limits.max_srq_sge)?;
+        attr.max_sge = init.max_sge.max(1);
+        check_room("SRQs", core.srqs.len(), limits.max_srq)?;
+        core.pds.get_mut(pd)?.users += 1;
+        Ok(core.srqs.insert(Srq { pd, queue: RecvQueue::default(), qps: 0, attr, tag: init.tag }))
+    }
+
+    pub fn modify_srq(&mut self, handle: SrqHandle, change: &SrqChange) -> Result<()> {
+        let srq = self.core.srqs.get(handle)?;
+        let mut attr = srq.attr;
+        if let Some(max_wr) = change.max_wr {
+            if !self.core.profile.caps.contains(DeviceCaps::SRQ_RESIZE) {
+                return Err(Refusal::FixedSrqSize.into());
+            }
+            attr.max_wr = self.core.srq_size(max_wr)?;
+            if attr.max_wr < srq.queue.occupied {
+                let fill = srq.queue.occupied as usize;
+                return Err(Refusal::WouldLoseEntries { size: attr.max_wr, fill }.into());
+            }
+        }
+        attr.limit = change.limit.unwrap_or(attr.limit);
+        check_range("the limit", attr.limit, 0, attr.max_wr)?;
+        self.core.srqs[handle].attr = attr;
+        Ok(())
+    }
+
+    pub fn query_srq(&self, srq: SrqHandle) -> Result<SrqAttr> {
+        Ok(self.core.srqs.get(srq)?.attr)
+    }
+
+    pub fn destroy_srq(&mut self, handle: SrqHandle) -> Result<()> {
+        let core = &mut self.core;
+        check_unused("SRQ", core.srqs.get(handle)?.qps, "QPs")?;
+        let pd = core.srqs.remove(handle)?.pd;
+        core.pds[pd].users -= 1;
+        core.forget_events(core.pds[pd].context, Object::Srq(handle));
+        Ok(())
+    }
+
+    pub fn post_srq_recv(&mut self, srq: SrqHandle, requests: &[Recv]) -> Result<(), PostError> {
+        let srq = self.core.srqs.get_mut(srq).map_err(|error| PostError::new(0, error))?;
+        srq.queue.post(requests, srq.attr.max_wr, srq.attr.max_sge)
+    }
+}
