@@ -233,10 +233,7 @@ pub unsafe trait Verbs: Send + Sync {
     fn now(&self) -> Duration;
 
     /// Wakes `waker` once, when `source` is ready; at once if it already is. It may wake early.
-    ///
-    /// # Safety
-    ///
-    /// A handle in `source` must stay live until [`unwatch`](Self::unwatch).
+    /// The watch may outlive the object that it is on.
     unsafe fn watch(&self, source: Source, waker: Waker) -> Result<WatchId>;
 
     /// Ends a watch, whether or not it has fired.

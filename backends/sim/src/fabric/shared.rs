@@ -18,6 +18,8 @@ use crate::random::{Purpose, Stream};
 /// A poll that finds nothing moves virtual time by a step that doubles between these.
 const FIRST_IDLE_STEP: Duration = Duration::from_nanos(100);
 const LAST_IDLE_STEP: Duration = Duration::from_micros(10);
+/// A task that only yields must not stop the clock for those that sleep.
+const YIELDS_PER_IDLE_STEP: u32 = 16;
 /// The most events that one call handles to catch up with the wall clock.
 const CATCH_UP_EVENTS: usize = 256;
 
@@ -104,8 +106,15 @@ impl Shared {
         };
         let flag = Arc::new(WakeFlag(AtomicBool::new(false)));
         let waker = Waker::from(Arc::clone(&flag));
+        let mut yields = 0;
         while task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+            yields += 1;
+            if yields == YIELDS_PER_IDLE_STEP {
+                yields = 0;
+                self.with(World::idle)?;
+            }
             while !flag.0.swap(false, Ordering::Acquire) {
+                yields = 0;
                 self.with(World::run_until_a_wake)?;
             }
         }

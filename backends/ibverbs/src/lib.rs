@@ -1,0 +1,18 @@
+//! The [`Verbs`](verbsim_api::Verbs) trait on real devices, through libibverbs.
+//!
+//! This crate translates. The device owns the verbs rules, so a call is refused here only where
+//! passing it on would be unsound. Lifetimes belong to the `verbsim` crate, which re-exports this
+//! one as `verbsim::hw`.
+#![allow(unsafe_code)]
+
+mod context;
+mod convert;
+mod cq;
+mod device;
+mod qp;
+mod reactor;
+mod sys;
+#[cfg(test)]
+mod tests;
+
+pub use device::{Device, devices};
