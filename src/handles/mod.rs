@@ -1,0 +1,37 @@
+//! The safe handles. Each child holds its parents, so an object outlives all that use it.
+//!
+//! This is where the crate's `unsafe` lives. Its blocks rest on two facts: a raw handle is live for
+//! as long as the value that holds it, and is only ever passed to the context that made it.
+#![allow(unsafe_code)]
+
+mod ah;
+mod context;
+mod cq;
+mod pages;
+mod pd;
+mod qp;
+mod region;
+mod srq;
+mod wait;
+
+use std::io::{self, Write};
+
+pub use ah::Ah;
+pub use context::Context;
+pub use cq::{Channel, Cq, CqConfig};
+pub use pd::Pd;
+pub use qp::{Batch, Qp, QpConfig};
+pub use region::{Region, Rereg};
+pub use srq::Srq;
+
+use crate::Result;
+
+/// A drop cannot fail or panic. An object that the device will not give up is leaked, aloud.
+fn report_leak(destroyed: Result<()>) {
+    if let Err(error) = destroyed {
+        _ = writeln!(
+            io::stderr(),
+            "verbsim: leaking an object that could not be destroyed: {error:?}"
+        );
+    }
+}

@@ -1,0 +1,84 @@
+//! What `#[verbsim::test]` expands to.
+
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+
+use super::settings::Settings;
+use super::{Need, Net, Test};
+use crate::{Errno, Error, Result};
+
+type Body = fn(Net) -> Pin<Box<dyn Future<Output = Result<()>>>>;
+
+/// One test function.
+pub struct Case {
+    path: &'static str,
+    needs: &'static [Need],
+    seeds: Option<u64>,
+    pub(super) body: Body,
+}
+
+inventory::collect!(Case);
+
+impl Case {
+    /// `path` starts with the crate and ends with the function.
+    pub const fn new(
+        path: &'static str,
+        needs: &'static [Need],
+        seeds: Option<u64>,
+        body: Body,
+    ) -> Self {
+        Self { path, needs, seeds, body }
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        self.path.split_once("::").map_or(self.path, |(_, name)| name)
+    }
+
+    pub(super) fn configure(&self, base: &Test) -> Test {
+        base.clone().needs(self.needs.iter().copied()).seeds(self.seeds.unwrap_or(base.seeds))
+    }
+
+    /// The standard harness cannot learn at run time that a test is to be ignored, so under it
+    /// only the simulator runs.
+    pub fn run_under_libtest(&self) -> Result<(), Report> {
+        let no_hardware =
+            "hardware tests need `harness = false` and `verbsim::main!()` in their test target";
+        if Settings::from_env().map_err(Report)?.require_hw || cfg!(not(feature = "sim")) {
+            return Err(Report(Error::new(Errno::EOPNOTSUPP, no_hardware)));
+        }
+        #[cfg(feature = "sim")]
+        self.configure(&Test::new()).run(self.body).map_err(Report)?;
+        Ok(())
+    }
+}
+
+/// An error that the standard harness prints as it is.
+pub struct Report(Error);
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+/// What a test function may return.
+pub trait Outcome {
+    /// Whether the test passed.
+    fn into_result(self) -> Result<()>;
+}
+
+impl Outcome for () {
+    fn into_result(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<E: fmt::Debug + 'static> Outcome for Result<(), E> {
+    fn into_result(self) -> Result<()> {
+        self.map_err(|error| match (&error as &dyn Any).downcast_ref::<Error>() {
+            Some(ours) => ours.clone(),
+            None => Error::new(Errno::EIO, format!("{error:?}")),
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! The test kit: one test body, run over seeds on the simulator and once on hardware.
+#![cfg_attr(not(any(feature = "sim", feature = "hw")), allow(unused))]
+
+mod case;
+#[cfg(any(feature = "hw", all(test, feature = "sim")))]
+mod hardware;
+mod harness;
+mod need;
+mod net;
+mod settings;
+#[cfg(feature = "sim")]
+mod sweep;
+mod tasks;
+
+use std::time::Duration;
+
+pub use case::{Case, Outcome, Report};
+pub use need::Need;
+pub use net::{Net, Peer};
+#[cfg(feature = "sim")]
+pub use sweep::run;
+pub use tasks::Task;
+
+#[cfg(feature = "sim")]
+use crate::sim::{Mode, Profile};
+
+/// How a test is run: on which simulated devices, over how many seeds, and for how long.
+///
+/// Use it from an ordinary `#[test]` with `run`, or as a test target's `main` with
+/// [`main`](Self::main). `VERBSIM_SEED`, `VERBSIM_SEEDS`, `VERBSIM_PROFILE` and `VERBSIM_MODE`
+/// override it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Test {
+    needs: Vec<Need>,
+    seeds: u64,
+    time_budget: Duration,
+    #[cfg(feature = "sim")]
+    profiles: Vec<Profile>,
+    #[cfg(feature = "sim")]
+    modes: Vec<Mode>,
+}
+
+impl Default for Test {
+    fn default() -> Self {
+        Self {
+            needs: Vec::new(),
+            seeds: 16,
+            time_budget: Duration::from_secs(120),
+            #[cfg(feature = "sim")]
+            profiles: Vec::new(),
+            #[cfg(feature = "sim")]
+            modes: vec![Mode::Seeded],
+        }
+    }
+}
+
+impl Test {
+    /// 16 seeds on the first built-in profile that meets the needs, with two minutes for each.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds to what the device must have.
+    pub fn needs(mut self, needs: impl IntoIterator<Item = Need>) -> Self {
+        self.needs.extend(needs);
+        self
+    }
+
+    /// How many seeds the simulator tries, from 0 on.
+    pub fn seeds(self, seeds: u64) -> Self {
+        Self { seeds, ..self }
+    }
+
+    /// When a run's waits start to fail: in virtual time if it is seeded, and else in real time.
+    pub fn time_budget(self, time_budget: Duration) -> Self {
+        Self { time_budget, ..self }
+    }
+
+    /// Runs on each of these profiles that meets the needs.
+    #[cfg(feature = "sim")]
+    pub fn profiles(self, profiles: impl IntoIterator<Item = Profile>) -> Self {
+        Self { profiles: profiles.into_iter().collect(), ..self }
+    }
+
+    /// Runs in each of these modes. A threaded run does not repeat, so it takes one seed.
+    #[cfg(feature = "sim")]
+    pub fn modes(self, modes: impl IntoIterator<Item = Mode>) -> Self {
+        Self { modes: modes.into_iter().collect(), ..self }
+    }
+}
+
+/// The `main` of a test target with `harness = false`. It lists each [`macro@crate::test`] as
+/// `sim::NAME` and, with the `hw` feature, as `hw::NAME`. For other settings, see [`Test::main`].
+#[macro_export]
+macro_rules! main {
+    () => {
+        fn main() -> ::std::process::ExitCode {
+            $crate::Test::new().main()
+        }
+    };
+}

@@ -1,0 +1,137 @@
+//! The `VERBSIM_…` environment variables. A mistake in one is an error, never a silent default.
+
+use std::ffi::OsString;
+
+#[cfg(feature = "sim")]
+use crate::sim::{Mode, Profile};
+use crate::{Errno, Error, GidType, PortSelector, Result};
+
+const PREFIX: &str = "VERBSIM_";
+const NAMES: [&str; 9] =
+    ["DEV", "PORT", "GID", "GID_TYPE", "REQUIRE_HW", "SEED", "SEEDS", "PROFILE", "MODE"];
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Settings {
+    pub device: Option<String>,
+    pub selector: PortSelector,
+    pub require_hw: bool,
+    pub seed: Option<u64>,
+    pub seeds: Option<u64>,
+    #[cfg(feature = "sim")]
+    pub profile: Option<Profile>,
+    #[cfg(feature = "sim")]
+    pub mode: Option<Mode>,
+}
+
+impl Settings {
+    pub fn from_env() -> Result<Self> {
+        Self::parse(std::env::vars_os())
+    }
+
+    pub fn parse(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self> {
+        let mut settings = Self::default();
+        for (variable, value) in variables {
+            let (variable, value) = (variable.to_string_lossy(), value.to_string_lossy());
+            // CI systems set a variable to nothing where they mean to leave it out.
+            if let Some(name) = variable.strip_prefix(PREFIX).filter(|_| !value.is_empty()) {
+                settings.set(name, &value).map_err(|problem| {
+                    Error::new(
+                        Errno::EINVAL,
+                        format!("{}={value:?}: {problem}", variable.escape_debug()),
+                    )
+                })?;
+            }
+        }
+        Ok(settings)
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let number = |least: u64, most: u64| {
+            let number = value.parse().ok().filter(|number| (least..=most).contains(number));
+            number.ok_or_else(|| format!("expected a number from {least} to {most}"))
+        };
+        match (name, value.to_ascii_lowercase().as_str()) {
+            ("DEV", _) => self.device = Some(value.to_owned()),
+            ("PORT", _) => self.selector = self.selector.port(number(1, 255)? as u8),
+            ("GID", _) => self.selector = self.selector.gid_index(number(0, 255)? as u8),
+            ("GID_TYPE", "ib") => self.selector = self.selector.gid_type(GidType::IB),
+            ("GID_TYPE", "v1") => self.selector = self.selector.gid_type(GidType::ROCE_V1),
+            ("GID_TYPE", "v2") => self.selector = self.selector.gid_type(GidType::ROCE_V2),
+            ("GID_TYPE", _) => return Err("expected ib, v1 or v2".into()),
+            ("REQUIRE_HW", "1" | "true") => self.require_hw = true,
+            ("REQUIRE_HW", "0" | "false") => self.require_hw = false,
+            ("REQUIRE_HW", _) => return Err("expected 1 or 0".into()),
+            ("SEED", _) => self.seed = Some(number(0, u64::MAX)?),
+            ("SEEDS", _) => self.seeds = Some(number(1, u64::MAX)?),
+            #[cfg(feature = "sim")]
+            ("PROFILE", _) => {
+                self.profile = Some(Profile::named(value).map_err(|error| error.to_string())?)
+            }
+            #[cfg(feature = "sim")]
+            ("MODE", "seeded") => self.mode = Some(Mode::Seeded),
+            #[cfg(feature = "sim")]
+            ("MODE", "threaded") => self.mode = Some(Mode::Threaded),
+            #[cfg(feature = "sim")]
+            ("MODE", _) => return Err("expected seeded or threaded".into()),
+            _ => return check_not_mistyped(name),
+        }
+        Ok(())
+    }
+}
+
+/// A name that is far from all of ours may be a newer release's, and is left alone.
+fn check_not_mistyped(name: &str) -> Result<(), String> {
+    let upper = name.to_ascii_uppercase();
+    let distance = |known: &&str| strsim::damerau_levenshtein(known, &upper);
+    let is_near =
+        |known: &&str| upper.starts_with(known) || distance(known) <= known.len().div_ceil(4);
+    match NAMES.into_iter().filter(is_near).min_by_key(distance) {
+        Some(meant) if meant != name => {
+            Err(format!("there is no such variable; did you mean {PREFIX}{meant}?"))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub fn parse(text: &str) -> Result<Settings> {
+        let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        Settings::parse(pairs.map(|(name, value)| (format!("{PREFIX}{name}").into(), value.into())))
+    }
+
+    #[test]
+    fn hardware_is_picked_by_four_variables() {
+        let settings =
+            parse("DEV=mlx5_1 PORT=2 GID=3 GID_TYPE=V2 REQUIRE_HW=1 SEED= FABRIC=x").unwrap();
+        assert_eq!(settings.device.as_deref(), Some("mlx5_1"));
+        assert_eq!(
+            settings.selector,
+            PortSelector::new().port(2).gid_index(3).gid_type(GidType::ROCE_V2)
+        );
+        assert!(settings.require_hw && settings.seed.is_none());
+    }
+
+    #[test]
+    fn a_mistyped_name_or_value_is_an_error() {
+        for (text, problem) in [
+            ("PORT=0", "VERBSIM_PORT=\"0\": expected a number from 1 to 255"),
+            ("GID=-1", "from 0 to 255"),
+            ("GID=fe80::1", "from 0 to 255"),
+            ("GID_TYPE=v3", "expected ib, v1 or v2"),
+            ("REQUIRE_HW=please", "expected 1 or 0"),
+            ("SEEDS=0", "from 1 to"),
+            ("DEVICE=mlx5_0", "did you mean VERBSIM_DEV?"),
+            ("GID_INDEX=3", "did you mean VERBSIM_GID"),
+            ("GIDTYPE=v2", "did you mean VERBSIM_GID_TYPE?"),
+            ("PROT=1", "did you mean VERBSIM_PORT?"),
+            ("REQUIRED_HW=1", "did you mean VERBSIM_REQUIRE_HW?"),
+            ("dev=mlx5_0", "did you mean VERBSIM_DEV?"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(problem), "{error}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! RDMA you can test anywhere: safe verbs on a simulated NIC or a real one.
+//!
+//! - **Handles** ([`Context`], [`Pd`], [`Region`], [`Cq`], [`Qp`], [`Srq`], [`Ah`], [`Channel`]) own
+//!   lifetimes. They are `Send + Sync`, and drop in any order. They check no verbs rule: the device
+//!   does, so what is illegal can be tried.
+//! - **Backends** implement [`raw::Verbs`]. `sim` (a default feature) is a model of the NIC and the
+//!   fabric; `hw` is libibverbs.
+//! - **The test kit** ([`macro@test`], [`Net`], [`Test`]) runs one test on both.
+//!
+//! ```
+//! # #[cfg(feature = "sim")]
+//! # fn main() -> verbsim::Result<()> {
+//! use verbsim::sim::{Fabric, Profile};
+//! use verbsim::{Access, Context, Qp, QpConfig, QpType, Recv, Wr};
+//!
+//! let fabric = Fabric::new(1);
+//! let open = |host| {
+//!     let context = Context::open(&fabric.add_host(host).add_device(Profile::roce())?)?;
+//!     let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
+//!     let qp = pd.create_qp(&QpConfig::new(QpType::RC).cq(&cq))?;
+//!     verbsim::Result::Ok((pd.region(64, Access::LOCAL_WRITE)?, cq, qp))
+//! };
+//! let ((outbox, _, client), (inbox, server_cq, server)) = (open("client")?, open("server")?);
+//! Qp::connect_pair(&client, &server)?;
+//!
+//! outbox.write(0, b"hello")?;
+//! server.post_recv(Recv::new(inbox.slice(..)))?;
+//! client.post(Wr::send(outbox.slice(..5)))?;
+//!
+//! assert_eq!(server_cq.wait()?.success()?.byte_len, 5);
+//! assert_eq!(inbox.to_vec(..5)?, b"hello");
+//! # Ok(())
+//! # }
+//! # #[cfg(not(feature = "sim"))]
+//! # fn main() {}
+//! ```
+
+mod connect;
+mod endpoint;
+mod handles;
+mod kit;
+mod port;
+
+pub use verbsim_api::{
+    Access, AhAttr, AltPath, Arm, AsyncEvent, AtomicCap, Cause, Completion, Destination, Device,
+    DeviceAttr, DeviceCaps, Errno, Error, EventKind, Gid, GidEntry, GidType, GlobalRoute, Grh, Lid,
+    Limits, LinkLayer, Lkey, MigState, Mtu, Opcode, Payload, PortAttr, PortState, PostError, Psn,
+    QpAttr, QpCaps, QpMask, QpState, QpType, Qpn, Recv, RemoteAddr, Result, Rkey, SendFlags,
+    SendOps, SgList, Sge, SrqAttr, SrqChange, Status, Subject, Success, Tag, WcFlags, WcOpcode, Wr,
+};
+/// Real devices, through libibverbs.
+#[cfg(feature = "hw")]
+pub use verbsim_ibverbs as hw;
+/// ```
+/// use verbsim::{Net, Result, SgList, Status, Wr};
+///
+/// #[verbsim::test(needs(rc), seeds = 100)]
+/// async fn an_empty_write_needs_no_key(net: Net) -> Result<()> {
+///     let (client, _server) = net.rc_pair()?;
+///     client.qp.post(Wr::write(SgList::empty(), Default::default()).signaled())?;
+///     assert_eq!(client.cq.next().await?.status(), Status::SUCCESS);
+///     Ok(())
+/// }
+/// # fn main() {}
+/// ```
+///
+/// - `needs(…)` lists [`Need`]s in snake case. A test that no device can run counts as ignored.
+/// - `seeds = N` sets how many seeds the simulator tries; the default is 16.
+/// - The function may be `async` or blocking, and returns nothing or a `Result<(), E>`.
+///
+/// In a test target with `harness = false` and [`main!`], it is listed as `sim::NAME` and
+/// `hw::NAME`. Anywhere else it is an ordinary test, `NAME::sim`, on the simulator alone.
+///
+pub use verbsim_macros::test;
+/// The simulated NIC and fabric.
+#[cfg(feature = "sim")]
+pub use verbsim_sim as sim;
+
+pub use endpoint::Endpoint;
+pub use handles::{
+    Ah, Batch, Channel, Context, Cq, CqConfig, Pd, Qp, QpConfig, Region, Rereg, Srq,
+};
+#[cfg(feature = "sim")]
+pub use kit::run;
+pub use kit::{Need, Net, Peer, Task, Test};
+pub use port::{LocalPort, PortSelector};
+
+/// The trait under the handles, for writing a backend or calling one directly.
+pub mod raw {
+    pub use verbsim_api::{
+        AhHandle, ChannelHandle, CqHandle, CqInit, MrChange, MrHandle, MrInfo, MrInit, PdHandle,
+        QpHandle, QpInfo, QpInit, Source, SrqHandle, SrqInit, Verbs, WatchId, transition,
+    };
+}
+
+/// For the macros alone; any release may change it.
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory::submit;
+
+    pub use crate::kit::{Case, Outcome, Report};
+}

@@ -1,0 +1,137 @@
+//! What the tests share.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+pub use verbsim::{
+    Access, Errno, EventKind, Net, Payload, Peer, QpAttr, QpConfig, QpState, QpType, Recv, Result,
+    SgList, Status, Subject, WcFlags, WcOpcode, Wr,
+};
+use verbsim::{Context, Cq, Lkey, Qp, RemoteAddr, Rkey, Sge, Success};
+
+/// How long a test listens before it takes silence for silence.
+pub const QUIET: Duration = Duration::from_millis(10);
+
+/// Bytes that repeat at no power of two, so that a misplaced packet shows.
+pub fn pattern(len: usize, salt: u8) -> Vec<u8> {
+    (0..len).map(|at| (at % 251) as u8 ^ salt).collect()
+}
+
+pub fn rc() -> QpConfig {
+    QpConfig::new(QpType::RC)
+}
+
+pub fn to(state: QpState) -> QpAttr {
+    QpAttr::new().with_state(state)
+}
+
+pub fn empty_send(id: u64) -> Wr<'static> {
+    Wr::send(SgList::empty()).id(id).signaled()
+}
+
+pub fn empty_write(id: u64) -> Wr<'static> {
+    Wr::write(SgList::empty(), RemoteAddr::default()).id(id).signaled()
+}
+
+pub fn empty_recv(id: u64) -> Recv {
+    Recv::new(SgList::empty()).id(id)
+}
+
+/// Keys that are a real one's but for many bits, so that they belong to no neighbour either.
+pub fn bad_lkey(sge: Sge) -> Sge {
+    Sge { lkey: Lkey(sge.lkey.0 ^ 0x5a5a_5a5a), ..sge }
+}
+
+pub fn bad_rkey(remote: RemoteAddr) -> RemoteAddr {
+    RemoteAddr { rkey: Rkey(remote.rkey.0 ^ 0x5a5a_5a5a), ..remote }
+}
+
+/// A connected pair, with the client's and the server's attributes edited first.
+pub fn pair_with(
+    net: &Net,
+    config: &QpConfig,
+    edit: impl FnOnce(&mut QpAttr, &mut QpAttr),
+) -> Result<(Peer, Peer)> {
+    let (client, server) = (net.peer(0, config)?, net.peer(1, config)?);
+    let mut client_attr = client.qp.connection_attr(&server.qp.endpoint()?)?;
+    let mut server_attr = server.qp.connection_attr(&client.qp.endpoint()?)?;
+    edit(&mut client_attr, &mut server_attr);
+    client.qp.advance_to(QpState::RTS, &client_attr)?;
+    server.qp.advance_to(QpState::RTS, &server_attr)?;
+    Ok((client, server))
+}
+
+/// Gives up on a silent peer after two attempts of 4 ms, or of the device's least timeout.
+pub fn be_impatient(attr: &mut QpAttr) {
+    (attr.timeout, attr.retry_cnt) = (10, 1);
+}
+
+pub async fn succeeds(cq: &Cq, wr_id: u64, opcode: WcOpcode) -> Result<Success> {
+    let completion = cq.next().await?;
+    let success = completion.success()?;
+    assert_eq!((completion.wr_id(), success.opcode), (wr_id, opcode));
+    Ok(success)
+}
+
+pub async fn fails(cq: &Cq, wr_id: u64, status: Status) -> Result<()> {
+    fails_with_one_of(cq, wr_id, &[status]).await
+}
+
+pub async fn fails_with_one_of(cq: &Cq, wr_id: u64, statuses: &[Status]) -> Result<()> {
+    let completion = cq.next().await?;
+    assert!(
+        completion.wr_id() == wr_id && statuses.contains(&completion.status()),
+        "expected wr_id {wr_id} with {statuses:?}, got {completion}"
+    );
+    assert!(completion.success().is_err());
+    Ok(())
+}
+
+pub async fn stays_empty(cq: &Cq) -> Result<()> {
+    let completion = cq.context().timeout(QUIET, cq.next()).await?;
+    assert!(completion.is_none(), "{completion:?}");
+    Ok(())
+}
+
+/// A real port's own events can come at any time, and are passed over.
+async fn next_object_event(context: &Context) -> Result<(EventKind, Subject)> {
+    loop {
+        let event = context.next_event().await?;
+        if !matches!(event.subject, Subject::Port(_)) {
+            return Ok((event.kind, event.subject));
+        }
+    }
+}
+
+pub async fn raises(context: &Context, kind: EventKind, subject: Subject) -> Result<()> {
+    assert_eq!(next_object_event(context).await?, (kind, subject));
+    Ok(())
+}
+
+pub async fn raises_nothing(context: &Context) -> Result<()> {
+    assert_eq!(context.timeout(QUIET, next_object_event(context)).await?, None);
+    Ok(())
+}
+
+/// Waits until the QP has left RTS, which a device may show a moment after the completion.
+pub async fn ends_up_in(qp: &Qp, state: QpState) -> Result<()> {
+    for _ in 0..1000 {
+        if qp.state()? != QpState::RTS {
+            break;
+        }
+        qp.pd().context().sleep(Duration::from_millis(1)).await?;
+    }
+    assert_eq!(qp.state()?, state);
+    Ok(())
+}
+
+#[track_caller]
+pub fn errno<T: Debug>(result: Result<T>) -> Errno {
+    result.unwrap_err().errno()
+}
+
+/// mlx5 says `ENOMEM` where other drivers say `EINVAL`, for a list with a misshapen send.
+#[track_caller]
+pub fn assert_bad_send(errno: Errno) {
+    assert!(matches!(errno, Errno::EINVAL | Errno::ENOMEM), "{errno}");
+}
