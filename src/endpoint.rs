@@ -19,7 +19,7 @@ const MAX_TEXT_LEN: usize = 1024;
 /// let line = "verbsim/1 qpn=0x12 psn=0x345 lid=0x0 gid=::ffff:10.0.0.1 grh=1 mtu=1024 reads=16 qkey=0x11111111";
 /// let endpoint: Endpoint = line.parse()?;
 /// assert_eq!(endpoint.to_string(), line);
-/// # verbsim::Result::Ok(())
+/// # Ok::<(), verbsim::Error>(())
 /// ```
 ///
 /// The first word is the format's version. Fields come in any order; unknown ones are skipped, so

@@ -14,11 +14,11 @@
 //! use verbsim::{Access, Context, Qp, QpConfig, QpType, Recv, Wr};
 //!
 //! let fabric = Fabric::new(1);
-//! let open = |host| {
+//! let open = |host| -> verbsim::Result<_> {
 //!     let context = Context::open(&fabric.add_host(host).add_device(Profile::roce())?)?;
 //!     let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
 //!     let qp = pd.create_qp(&QpConfig::new(QpType::RC).cq(&cq))?;
-//!     verbsim::Result::Ok((pd.region(64, Access::LOCAL_WRITE)?, cq, qp))
+//!     Ok((pd.region(64, Access::LOCAL_WRITE)?, cq, qp))
 //! };
 //! let ((outbox, _, client), (inbox, server_cq, server)) = (open("client")?, open("server")?);
 //! Qp::connect_pair(&client, &server)?;
@@ -96,7 +96,7 @@ pub mod raw {
 /// For the macros alone; any release may change it.
 #[doc(hidden)]
 pub mod __private {
-    pub use inventory::submit;
+    pub use linkme;
 
-    pub use crate::kit::{Case, Outcome, Report};
+    pub use crate::kit::{CASES, Case, Outcome, Report};
 }

@@ -74,10 +74,10 @@ fn expand(options: TokenStream, function: TokenStream) -> syn::Result<TokenStrea
     Ok(quote! {
         #function
 
-        // `inventory` names target systems that an older compiler does not know.
-        #[allow(unexpected_cfgs)]
         mod #name {
-            const CASE: ::verbsim::__private::Case = ::verbsim::__private::Case::new(
+            #[::verbsim::__private::linkme::distributed_slice(::verbsim::__private::CASES)]
+            #[linkme(crate = ::verbsim::__private::linkme)]
+            static CASE: ::verbsim::__private::Case = ::verbsim::__private::Case::new(
                 ::core::module_path!(),
                 &[#(::verbsim::Need::#needs),*],
                 ::core::option::Option::#seeds,
@@ -85,8 +85,6 @@ fn expand(options: TokenStream, function: TokenStream) -> syn::Result<TokenStrea
                     ::verbsim::__private::Outcome::into_result(super::#name(net)#wait)
                 }),
             );
-
-            ::verbsim::__private::submit!(CASE);
 
             #[::core::prelude::v1::test]
             fn sim() -> ::core::result::Result<(), ::verbsim::__private::Report> {

@@ -18,7 +18,9 @@ pub struct Case {
     pub(super) body: Body,
 }
 
-inventory::collect!(Case);
+/// Every test function of this program, gathered by the linker.
+#[linkme::distributed_slice]
+pub static CASES: [Case];
 
 impl Case {
     /// `path` starts with the crate and ends with the function.

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use super::settings::Settings;
-use super::{Case, Test};
+use super::{CASES, Case, Test};
 use crate::Result;
 
 type Runner = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -34,7 +34,7 @@ impl Test {
     }
 
     fn entries(&self, settings: &Settings, arguments: &Arguments) -> Result<Vec<Entry>> {
-        let mut cases: Vec<&'static Case> = inventory::iter::<Case>().collect();
+        let mut cases: Vec<&'static Case> = CASES.iter().collect();
         cases.sort_by_key(|case| case.name());
         // Planning tries devices out, so it is done only for the tests that were asked for.
         let wanted = |backend: &'static str| {

@@ -14,7 +14,7 @@ mod tasks;
 
 use std::time::Duration;
 
-pub use case::{Case, Outcome, Report};
+pub use case::{CASES, Case, Outcome, Report};
 pub use need::Need;
 pub use net::{Net, Peer};
 #[cfg(feature = "sim")]

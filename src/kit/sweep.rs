@@ -20,7 +20,7 @@ use crate::{Errno, Error, Result};
 ///     assert_eq!(server.cq.next().await?.success()?.imm, Some(7));
 ///     Ok(())
 /// })?;
-/// # verbsim::Result::Ok(())
+/// # Ok::<(), verbsim::Error>(())
 /// ```
 pub fn run(body: impl AsyncFn(Net) -> Result<()>) -> Result<()> {
     Test::new().run(body)

@@ -70,11 +70,8 @@ async fn the_callers_memory_can_be_registered(net: Net) -> Result<()> {
     let mut init = verbsim::raw::MrInit::new(own.as_mut_ptr(), own.len(), Access::FULL);
     init.iova = Some(init.start.addr() as u64 + 1);
     // SAFETY: `own` is left alone until each region has been dropped.
-    assert_eq!(
-        errno(unsafe { server.pd.register(&init) }),
-        Errno::EINVAL,
-        "another offset in the page"
-    );
+    let refused = unsafe { server.pd.register(&init) };
+    assert_eq!(errno(refused), Errno::EINVAL, "another offset in the page");
     init.iova = None;
     // SAFETY: as above.
     let region = unsafe { server.pd.register(&init) }?;

@@ -1,4 +1,4 @@
-//! The `Verbs` trait on a simulated device: each verb takes the lock once, and lets time pass.
+//! The `Verbs` trait on a simulated device: each verb takes the fabric's lock, and lets time pass.
 #![allow(unsafe_code)]
 
 use std::pin::Pin;
@@ -246,6 +246,7 @@ unsafe impl Verbs for SimContext {
     }
 
     unsafe fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()> {
+        self.call("modify_qp", World::check_driver)?;
         self.slow("modify_qp", |nic, io, network| nic.modify_qp(io, qp, attr, network))
     }
 

@@ -58,7 +58,12 @@ impl Engine<'_> {
             self.core.port(change.port)?;
         }
         if !change.mask.contains(QpMask::AV) {
-            return Ok(None);
+            // A connected QP that moves to another port keeps its destination.
+            if self.qp.path.is_none() || attr.av.port == attr.port {
+                return Ok(None);
+            }
+            attr.av.port = attr.port;
+            return self.core.resolve(&attr.av, neighbours).map(Some);
         }
         self.core.port(change.av.port)?;
         // On a drained QP, an address vector alone also moves the QP to its port.

@@ -1,0 +1,211 @@
+//! Limits, what is not modelled, and the choices that each profile makes where NICs differ.
+
+use verbsim::sim::{Fabric, Profile};
+use verbsim::{AtomicCap, DeviceCaps, Gid, MigState, Need, Opcode, SendOps, SrqChange};
+
+use crate::support::*;
+
+fn net(profile: Profile) -> Net {
+    Net::simulated(&Fabric::new(0), profile).unwrap()
+}
+
+/// What the default profile and mlx5 give.
+fn both<T>(run: impl Fn(&Net) -> Result<T>) -> [T; 2] {
+    [Profile::roce(), Profile::mlx5_roce()].map(|profile| run(&net(profile)).unwrap())
+}
+
+#[test]
+fn mlx5_says_enomem_for_a_misshapen_send() {
+    let refusals = both(|net| {
+        let long = Wr::send(Payload::Inline(&[0; 33]));
+        Ok([
+            errno(net.peer(0, &rc())?.qp.post(empty_send(0))),
+            errno(net.rc_pair()?.0.qp.post(long)),
+        ])
+    });
+    assert_eq!(refusals, [[Errno::EINVAL; 2], [Errno::ENOMEM; 2]]);
+}
+
+#[test]
+fn mlx5_rounds_queues_up() {
+    let sizes = both(|net| {
+        let peer = net.peer(0, &rc().depth(5, 100))?;
+        let (caps, srq) = (peer.qp.caps(), peer.pd.create_srq(8, 1)?);
+        Ok([
+            caps.max_send_wr,
+            caps.max_recv_wr,
+            peer.context.create_cq(100)?.capacity()?,
+            srq.query()?.max_wr,
+        ])
+    });
+    assert_eq!(sizes, [[5, 100, 100, 8], [8, 128, 127, 15]]);
+}
+
+#[test]
+fn mlx5_has_no_sqd_and_no_srq_resize() {
+    let has = both(|net| {
+        let resized =
+            net.host(0)?.alloc_pd()?.create_srq(1, 1)?.modify(SrqChange::new().with_max_wr(9));
+        Ok([
+            Need::Sqd.is_met(&net.host(0)?)?,
+            Need::SrqResize.is_met(&net.host(0)?)?,
+            resized.is_ok(),
+        ])
+    });
+    assert_eq!(has, [[true; 3], [false; 3]]);
+}
+
+#[test]
+fn mlx5_takes_any_atomic_buffer_for_eight_bytes() {
+    let statuses = both(|net| {
+        let (client, server) = net.rc_pair()?;
+        let (old, target) =
+            (client.region(8, Access::LOCAL_WRITE)?, server.region(8, Access::FULL)?);
+        client.qp.post(Wr::fetch_add(old.slice(..4), target.remote(), 1).signaled())?;
+        Ok(client.cq.wait()?.status())
+    });
+    assert_eq!(statuses, [Status::LOC_LEN_ERR, Status::SUCCESS]);
+}
+
+#[test]
+fn mlx5_needs_an_ah_only_at_post() {
+    let statuses = both(|net| {
+        let (client, server) = net.ud_pair()?;
+        let remote = server.qp.endpoint()?;
+        let (ah, outbox) = (client.qp.ah_to(&remote)?, client.region(1024, Access::empty())?);
+        // The queue ahead of the last datagram outlasts the destroy.
+        let ahead = vec![Wr::send(outbox.slice(..)).to(ah.to(remote.qpn, 0)); 63];
+        client.qp.post_list(&ahead)?;
+        client.qp.post(empty_send(0).to(ah.to(remote.qpn, 0)))?;
+        drop(ahead);
+        drop(ah);
+        Ok(client.cq.wait()?.status())
+    });
+    assert_eq!(statuses, [Status::LOC_QP_OP_ERR, Status::SUCCESS]);
+}
+
+#[test]
+fn mlx5_fails_the_receive_that_a_datagram_does_not_fit() {
+    let outcomes = both(|net| {
+        let (client, server) = net.ud_pair()?;
+        let remote = server.qp.endpoint()?;
+        let ah = client.qp.ah_to(&remote)?;
+        server.qp.post_recv(empty_recv(0))?;
+        client.qp.post(empty_send(0).to(ah.to(remote.qpn, remote.qkey)))?;
+        Ok((server.cq.wait_timeout(QUIET)?.map(|failed| failed.status()), server.qp.state()?))
+    });
+    assert_eq!(outcomes, [(None, QpState::RTS), (Some(Status::LOC_LEN_ERR), QpState::ERR)]);
+}
+
+#[test]
+fn a_tightened_count_gives_enomem_until_one_is_freed() -> Result<()> {
+    fn check<T: std::fmt::Debug>(create: impl Fn() -> Result<T>) -> Result<()> {
+        let (first, _second) = (create()?, create()?);
+        assert_eq!(errno(create()), Errno::ENOMEM);
+        drop(first);
+        create().map(drop)
+    }
+    let mut profile = Profile::roce();
+    let limits = &mut profile.limits;
+    (limits.max_pd, limits.max_cq, limits.max_qp, limits.max_mr, limits.max_srq, limits.max_ah) =
+        (3, 3, 3, 2, 2, 2);
+    let peer = net(profile).peer(0, &rc())?;
+    check(|| peer.context.alloc_pd())?;
+    check(|| peer.context.create_cq(1))?;
+    check(|| peer.pd.create_qp(&rc().cq(&peer.cq)))?;
+    check(|| peer.region(1, Access::empty()))?;
+    check(|| peer.pd.create_srq(1, 1))?;
+    check(|| peer.qp.ah_to(&peer.qp.endpoint()?))
+}
+
+#[test]
+fn a_tightened_size_holds() -> Result<()> {
+    let mut profile = Profile::roce();
+    (profile.max_msg_sz, profile.limits.max_mr_size, profile.limits.max_sge_rd) = (100, 200, 1);
+    (profile.limits.max_qp_rd_atom, profile.atomic_cap) = (3, AtomicCap::NONE);
+    let (client, _server) = net(profile).rc_pair()?;
+    assert_eq!(errno(client.region(201, Access::empty())), Errno::EINVAL);
+    assert_eq!(client.qp.query()?.max_rd_atomic, 2);
+    assert_eq!(
+        errno(client.pd.create_qp(&rc().cq(&client.cq).send_ops(SendOps::ATOMICS))),
+        Errno::EOPNOTSUPP
+    );
+    let buffer = client.region(200, Access::LOCAL_WRITE)?;
+    assert_eq!(
+        errno(client.qp.post(Wr::read([buffer.slice(..1); 2], Default::default()))),
+        Errno::EINVAL
+    );
+    client.qp.post(Wr::send(buffer.slice(..101)))?;
+    assert_eq!(client.cq.wait()?.status(), Status::LOC_LEN_ERR);
+    Ok(())
+}
+
+#[test]
+fn a_limit_that_the_protocol_cannot_hold_is_refused() {
+    let mut profile = Profile::roce();
+    profile.limits.max_qp_rd_atom = 256;
+    let error = Fabric::new(0).add_host("a").add_device(profile).err().unwrap();
+    assert_eq!(
+        error.to_string(),
+        "add_device: the profile's max_qp_rd_atom is 256; it can be at most 128"
+    );
+}
+
+#[test]
+fn what_is_not_modelled_says_so_and_is_not_advertised() -> Result<()> {
+    let (client, _server) = net(Profile::ib()).rc_pair()?;
+    let mut multicast = client.qp.query()?.av;
+    multicast.grh = Some(verbsim::GlobalRoute::new(Gid([0xff; 16]), 0));
+    for refused in [
+        errno(client.region(8, Access::ON_DEMAND)),
+        errno(client.region(8, Access::ZERO_BASED)),
+        errno(client.region(8, Access::FLUSH_GLOBAL)),
+        errno(client.pd.create_qp(&QpConfig::new(QpType(9)).cq(&client.cq))),
+        errno(
+            client.pd.create_qp(&rc().cq(&client.cq).send_ops(SendOps::from_bits_retain(1 << 8))),
+        ),
+        errno(client.qp.post(Wr::new(Opcode::SEND_WITH_INV, SgList::empty()))),
+        errno(client.qp.modify(&QpAttr::new().with_path_mig_state(MigState::REARM))),
+        errno(client.pd.create_ah(&multicast)),
+    ] {
+        assert_eq!(refused, Errno::EOPNOTSUPP);
+    }
+    let caps = client.context.attr().caps;
+    assert!(
+        DeviceCaps::all().contains(caps)
+            && !caps.intersects(DeviceCaps::AUTO_PATH_MIG | DeviceCaps::RESIZE_MAX_WR)
+    );
+    Ok(())
+}
+
+#[test]
+fn a_controlled_qkey_needs_privilege() -> Result<()> {
+    let prepare = |privileged| {
+        let net =
+            Net::simulated(&Fabric::builder().privileged(privileged).build()?, Profile::roce())?;
+        net.peer(0, &QpConfig::new(QpType::UD).qkey(0x8000_0001))?.qp.prepare()
+    };
+    assert_eq!(errno(prepare(false)), Errno::EPERM);
+    prepare(true)
+}
+
+#[test]
+fn uc_cannot_use_an_srq_and_a_read_cannot_be_inline() -> Result<()> {
+    let (client, _server) = net(Profile::roce()).rc_pair()?;
+    let uc = QpConfig::new(QpType::UC).cq(&client.cq).srq(&client.pd.create_srq(1, 1)?);
+    assert_eq!(errno(client.pd.create_qp(&uc)), Errno::EINVAL);
+    client.qp.post(Wr::new(Opcode::RDMA_READ, Payload::Inline(b"x")))?;
+    assert_eq!(client.cq.wait()?.status(), Status::LOC_QP_OP_ERR);
+    Ok(())
+}
+
+#[test]
+fn closing_a_context_frees_what_was_leaked_on_it() -> Result<()> {
+    let mut profile = Profile::roce();
+    profile.limits.max_pd = 1;
+    let device = Fabric::new(0).add_host("a").add_device(profile)?;
+    for _ in 0..2 {
+        verbsim::Device::open(&device)?.alloc_pd()?;
+    }
+    Ok(())
+}
