@@ -112,3 +112,32 @@ async fn unread_events_go_with_their_object(net: Net) -> Result<()> {
     drop(server);
     raises_nothing(&context).await
 }
+
+#[verbsim::test(needs(rc))]
+async fn unread_notifications_go_with_their_cq(net: Net) -> Result<()> {
+    let channel = net.host(0)?.create_channel()?;
+    let cq = net.host(0)?.create_cq(CqConfig::new(4).channel(&channel))?;
+    let peer = net.peer(0, &rc().cq(&cq))?;
+    peer.qp.connect(&peer.qp.endpoint()?)?;
+    cq.arm(verbsim::Arm::Any)?;
+    peer.qp.post(empty_write(1))?;
+    succeeds(&cq, 1, WcOpcode::RDMA_WRITE).await?;
+    drop((peer, cq));
+    assert_eq!(channel.try_next()?, None);
+    Ok(())
+}
+
+/// Some providers put a small message in place only when its completion is polled, unless told not to.
+#[verbsim::test(needs(rc))]
+async fn a_small_message_is_in_place_before_its_completion_is_polled(net: Net) -> Result<()> {
+    let (client, server) = net.rc_pair()?;
+    let inbox = server.pd.region_at(0x1000, 4, Access::LOCAL_WRITE)?;
+    server.qp.post_recv(Recv::new(inbox.slice(..)))?;
+    client.qp.post(Wr::send(Payload::Inline(b"here")).signaled())?;
+    succeeds(&client.cq, 0, WcOpcode::SEND).await?;
+    while inbox.to_vec(..)? != b"here" {
+        net.sleep(QUIET).await?;
+    }
+    drop(inbox);
+    succeeds(&server.cq, 0, WcOpcode::RECV).await.map(drop)
+}

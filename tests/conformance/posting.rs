@@ -193,3 +193,17 @@ async fn a_batch_needs_a_qp_that_was_made_for_it_and_is_up(net: Net) -> Result<(
     );
     Ok(())
 }
+
+#[verbsim::test(needs(rc, batch))]
+async fn a_batch_finds_a_queue_full_that_lists_have_filled(net: Net) -> Result<()> {
+    let (client, _server) = net.pair(&rc().depth(4, 1).send_ops(SendOps::RDMA_WRITE))?;
+    let commit = || {
+        let mut batch = client.qp.batch();
+        batch.push(empty_write(2));
+        batch.commit()
+    };
+    client.qp.post_list(&vec![empty_write(1); client.qp.caps().max_send_wr as usize])?;
+    assert_eq!(errno(commit()), Errno::ENOMEM);
+    succeeds(&client.cq, 1, WcOpcode::RDMA_WRITE).await?;
+    commit()
+}

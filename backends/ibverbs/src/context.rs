@@ -18,7 +18,9 @@ use verbsim_api::{
 
 use crate::convert;
 use crate::cq::Cq;
-use crate::qp::{Qp, post_receives};
+use crate::post::post_receives;
+use crate::provider::Provider;
+use crate::qp::Qp;
 use crate::reactor::{self, Awaited, Reactor};
 use crate::sys::{
     _ibv_query_gid_table, RawAsyncEvent, Zeroed, check, check_read, created, extended_op, failure,
@@ -31,6 +33,7 @@ const NAP: Duration = Duration::from_micros(100);
 
 pub struct HwContext {
     raw: *mut c::ibv_context,
+    provider: Provider,
     reactor: Reactor,
 }
 
@@ -130,7 +133,8 @@ impl HwContext {
         // SAFETY: the caller's promise; the descriptor is the new context's.
         unsafe {
             let raw = created("open_device", c::ibv_open_device(device))?;
-            let context = Self { raw, reactor: Reactor::default() };
+            let mut context = Self { raw, provider: Provider::Other, reactor: Reactor::default() };
+            context.provider = Provider::of((*raw).device, context.query_device()?.vendor_id);
             set_nonblocking((*raw).async_fd)?;
             Ok(context)
         }
@@ -145,7 +149,7 @@ impl Drop for HwContext {
 }
 
 // SAFETY: the device reaches memory only through keys, and the kernel revokes those before a
-// deregistration or a close returns. `Qp` refuses requests that a provider would crash on.
+// deregistration or a close returns. `provider` and `post` deal with the providers' exceptions.
 unsafe impl Verbs for HwContext {
     fn query_device(&self) -> Result<DeviceAttr> {
         let mut attr = c::ibv_device_attr_ex::zeroed();
@@ -403,9 +407,10 @@ unsafe impl Verbs for HwContext {
         // SAFETY: the handles are live.
         let (qp, caps) = unsafe {
             Qp::create(
+                self.provider,
                 object_of(pd.0),
                 init,
-                (unboxed::<Cq>(send_cq.0).raw, unboxed::<Cq>(recv_cq.0).raw),
+                [unboxed(send_cq.0), unboxed(recv_cq.0)],
             )?
         };
         let qpn = qp.qpn;

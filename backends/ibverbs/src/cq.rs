@@ -2,16 +2,19 @@
 
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rdma_sys::{
     ibv_context, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_create_cq,
     ibv_create_cq_wc_flags as Field, ibv_poll_cq, ibv_poll_cq_attr, ibv_wc,
 };
+use smallvec::SmallVec;
 use verbsim_api::{
     Completion, CqInit, Errno, Lid, Qpn, Result, Status, Success, WcFlags, WcOpcode,
 };
 
+use crate::slots::CountedQps;
 use crate::sys::{
     Zeroed, check, created, extended_op, failure, int, object_of, unsupported, user_context,
 };
@@ -23,6 +26,7 @@ pub struct Cq {
     pub is_extended: bool,
     /// How often in a row a task has waited for it in vain.
     pub vain_waits: AtomicU32,
+    pub counted: Arc<CountedQps>,
 }
 
 impl Cq {
@@ -62,6 +66,7 @@ impl Cq {
             raw: created("create_cq", raw)?,
             is_extended: init.timestamps,
             vain_waits: AtomicU32::new(0),
+            counted: Arc::default(),
         })
     }
 
@@ -70,6 +75,22 @@ impl Cq {
     /// The CQ must be live, and `each` must not panic.
     #[inline]
     pub unsafe fn poll(&self, max: usize, each: &mut dyn FnMut(Completion)) -> Result<usize> {
+        if !self.counted.may_have_any() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.take(max, each) };
+        }
+        let mut polled = SmallVec::<[Completion; 16]>::new();
+        // SAFETY: the caller's promise.
+        let count = unsafe { self.take(max, &mut |completion| polled.push(completion)) }?;
+        for completion in polled {
+            self.counted.note(&completion);
+            each(completion);
+        }
+        Ok(count)
+    }
+
+    #[inline]
+    unsafe fn take(&self, max: usize, each: &mut dyn FnMut(Completion)) -> Result<usize> {
         // SAFETY: the caller's promise.
         let count = unsafe {
             match (max, self.is_extended) {

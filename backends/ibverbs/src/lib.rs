@@ -9,8 +9,11 @@ mod context;
 mod convert;
 mod cq;
 mod device;
+mod post;
+mod provider;
 mod qp;
 mod reactor;
+mod slots;
 mod sys;
 #[cfg(test)]
 mod tests;

@@ -14,8 +14,10 @@ use rdma_sys::*;
 use verbsim_api::*;
 
 use crate::cq::Cq;
-use crate::qp::Qp;
+use crate::provider::{self, Mlx5QpInit, Provider};
+use crate::qp::{Batching, Qp, create_raw};
 use crate::reactor::{self, Awaited, Reactor};
+use crate::slots::{CountedQps, SendSlots};
 use crate::sys::{self, RawAsyncEvent, Zeroed};
 use crate::{context, convert};
 
@@ -27,6 +29,7 @@ fn note(text: String) {
 
 /// The provider refuses the request that has this id.
 const REFUSED: u64 = 13;
+const SLOTS: u32 = 64;
 const LOCAL: Sge = Sge { addr: 0x10, len: 8, lkey: Lkey(3) };
 const REMOTE: RemoteAddr = RemoteAddr { addr: 0x20, rkey: Rkey(4) };
 
@@ -100,14 +103,11 @@ fn with_qp(qp_type: QpType, test: impl FnOnce(&mut Qp)) -> Vec<String> {
     (raw.qp_base.context, raw.qp_base.qp_type) = (&raw mut context, qp_type.0);
     let extended = &raw mut raw;
     let send_ops = SendOps::RDMA_WRITE_WITH_IMM | SendOps::SEND;
-    test(&mut Qp {
-        raw: extended.cast(),
-        extended,
-        qp_type,
-        qpn: Qpn(0x12),
-        send_ops,
-        has_srq: false,
-    });
+    let (slots, counted_by) =
+        (Arc::new(SendSlots::new(SLOTS, false).into()), Arc::<CountedQps>::default());
+    counted_by.add(Qpn(0x12), &slots);
+    let batching = Some(Batching { raw: extended, send_ops, slots, counted_by });
+    test(&mut Qp { raw: extended.cast(), qp_type, qpn: Qpn(0x12), has_srq: false, batching });
     NOTES.take()
 }
 
@@ -183,7 +183,7 @@ fn a_batch_is_completed_or_aborted() {
         note(unsafe { entries(list, count) });
     }
     let notes = with_qp(QpType::RC, |qp| unsafe {
-        let table = &mut *qp.extended;
+        let table = &mut *qp.batching.as_ref().unwrap().raw;
         table.wr_start = Some(start);
         table.wr_abort = Some(abort);
         table.wr_complete = Some(complete);
@@ -206,6 +206,66 @@ fn a_batch_is_completed_or_aborted() {
             "abort"
         ]
     );
+}
+
+#[test]
+fn a_batch_never_starts_on_a_full_queue() {
+    with_qp(QpType::RC, |qp| {
+        // This provider has no batch calls, so a batch that gets as far as it gives `EOPNOTSUPP`.
+        let is_stopped =
+            || unsafe { qp.post_batch(&[Wr::send(LOCAL)]) }.unwrap_err().errno() == Errno::ENOMEM;
+        let batching = qp.batching.as_ref().unwrap();
+        let complete = |opcode| {
+            batching.counted_by.note(&Completion::succeeded(0, qp.qpn, Success::new(opcode, 0)))
+        };
+        let post = |count| unsafe { qp.post_list(&vec![Wr::send(LOCAL); count]) }.unwrap();
+        post(1);
+        unsafe { qp.post_list(&[Wr::send(LOCAL).signaled(), Wr::send(LOCAL).id(REFUSED)]) }
+            .unwrap_err();
+        post(SLOTS as usize - 3);
+        assert!(!is_stopped());
+        post(1);
+        complete(WcOpcode::RECV);
+        assert!(is_stopped());
+
+        complete(WcOpcode::SEND);
+        post(1);
+        assert!(!is_stopped(), "the completion freed two slots");
+        post(1);
+        assert!(is_stopped());
+        batching.counted_by.note(&Completion::failed(0, qp.qpn, Status::WR_FLUSH_ERR, 0, None));
+        assert!(!is_stopped(), "a count that may be wrong refuses nothing");
+        batching.slots.lock().reset();
+        post(SLOTS as usize);
+        assert!(is_stopped());
+    });
+}
+
+#[test]
+fn no_qp_is_created_that_writes_memory_without_a_key() {
+    unsafe extern "C" fn create(
+        _: *mut ibv_context,
+        _: *mut ibv_qp_init_attr_ex,
+        extra: *mut Mlx5QpInit,
+    ) -> *mut ibv_qp {
+        note(unsafe { format!("mask {} flags {}", (*extra).comp_mask, (*extra).create_flags) });
+        ptr::dangling_mut()
+    }
+    let (mut pd, mut attr) = (unsafe { mem::zeroed::<ibv_pd>() }, ibv_qp_init_attr_ex::zeroed());
+    attr.pd = &raw mut pd;
+    unsafe { create_raw(Provider::Mlx5(create), &mut attr) }.unwrap();
+    assert_eq!(NOTES.take(), ["mask 1 flags 8"]);
+    assert_eq!(
+        unsafe { create_raw(Provider::Hns, &mut attr) }.unwrap_err().errno(),
+        Errno::EOPNOTSUPP
+    );
+}
+
+#[test]
+fn the_mlx5_calls_are_found_once_the_provider_is_loaded() {
+    let loaded = unsafe { libc::dlopen(c"libmlx5.so.1".as_ptr(), libc::RTLD_LAZY) };
+    assert!(!loaded.is_null(), "libmlx5 comes with libibverbs-dev");
+    assert!(provider::mlx5_calls().is_some());
 }
 
 #[test]
@@ -238,7 +298,8 @@ fn a_refused_modify_is_explained_from_the_table() {
 }
 
 fn poll(cq: *mut ibv_cq, is_extended: bool, max: usize) -> Vec<Completion> {
-    let (cq, mut all) = (Cq { raw: cq, is_extended, vain_waits: 0.into() }, Vec::new());
+    let (cq, mut all) =
+        (Cq { raw: cq, is_extended, vain_waits: 0.into(), counted: Arc::default() }, Vec::new());
     let count = unsafe { cq.poll(max, &mut |completion| all.push(completion)) }.unwrap();
     assert_eq!(count, all.len());
     all
