@@ -15,7 +15,7 @@ fail() {
 expect_success() { "$@" 2>&1 | tee "$output" || fail "$*"; }
 
 expect_failure() {
-    if "$@" >"$output" 2>&1; then
+    if "$@" </dev/null >"$output" 2>&1; then
         cat "$output"
         fail "should have failed: $*"
     fi

@@ -137,3 +137,57 @@ fn reset_and_destroy_take_unpolled_completions_and_give_back_srq_slots() -> Resu
         Ok(())
     })
 }
+
+#[test]
+fn a_qp_that_is_destroyed_in_mid_message_gives_back_its_srq_slot() -> Result<()> {
+    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let srq = net.host(1)?.alloc_pd()?.create_srq(1, 1)?;
+    let (client, server) = (net.peer(0, &rc())?, net.peer(1, &rc().srq(&srq))?);
+    verbsim::Qp::connect_pair(&client.qp, &server.qp)?;
+    let (outbox, inbox) = (
+        client.region_from(&vec![1; 1 << 20], Access::empty())?,
+        srq.pd().region(1 << 20, Access::FULL)?,
+    );
+    srq.post_recv(Recv::new(inbox.slice(..)))?;
+    client.qp.post(Wr::send(outbox.slice(..)))?;
+    while inbox.read_u64(0)? == 0 {}
+    drop(server);
+    srq.post_recv(empty_recv(0))
+}
+
+#[test]
+fn leaving_sqe_at_once_still_flushes_what_was_posted_in_it() -> Result<()> {
+    verbsim::run(async |net| {
+        let (client, _server) = net.uc_pair()?;
+        client
+            .qp
+            .post_list(&[Wr::read(SgList::empty(), Default::default()).id(1), empty_send(2)])?;
+        fails(&client.cq, 1, Status::LOC_QP_OP_ERR).await?;
+        client.qp.modify(&to(QpState::RTS))?;
+        fails(&client.cq, 2, Status::WR_FLUSH_ERR).await
+    })
+}
+
+#[test]
+fn a_wrong_cur_state_does_not_revive_a_qp() -> Result<()> {
+    let (client, _server) = Net::simulated(&Fabric::new(0), Profile::roce())?.rc_pair()?;
+    client.qp.modify(&to(QpState::ERR))?;
+    assert_eq!(
+        errno(client.qp.modify(&to(QpState::RTS).with_cur_state(QpState::RTS))),
+        Errno::EINVAL
+    );
+    Ok(())
+}
+
+#[test]
+fn a_bad_key_late_in_a_long_message_stops_all_of_it() -> Result<()> {
+    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let (client, _server) = net.rc_pair()?;
+    let outbox = client.region(5000, Access::empty())?;
+    client.qp.post(Wr::send([outbox.slice(..), bad_lkey(outbox.slice(..1))]))?;
+    assert_eq!(
+        (client.cq.wait()?.status(), net.device(0).unwrap().counters().packets),
+        (Status::LOC_PROT_ERR, 0)
+    );
+    Ok(())
+}

@@ -200,12 +200,16 @@ fn uc_cannot_use_an_srq_and_a_read_cannot_be_inline() -> Result<()> {
 }
 
 #[test]
+#[allow(unsafe_code)]
 fn closing_a_context_frees_what_was_leaked_on_it() -> Result<()> {
     let mut profile = Profile::roce();
-    profile.limits.max_pd = 1;
-    let device = Fabric::new(0).add_host("a").add_device(profile)?;
+    (profile.limits.max_pd, profile.limits.max_mr) = (1, 1);
+    let (device, mut memory) = (Fabric::new(0).add_host("a").add_device(profile)?, 0_u8);
     for _ in 0..2 {
-        verbsim::Device::open(&device)?.alloc_pd()?;
+        let verbs = verbsim::Device::open(&device)?;
+        let init = verbsim::raw::MrInit::new(&raw mut memory, 1, Access::FULL);
+        // SAFETY: the PD is live, and `memory` outlives the context.
+        unsafe { verbs.reg_mr(verbs.alloc_pd()?, &init) }?;
     }
     Ok(())
 }

@@ -248,3 +248,25 @@ fn the_seed_picks_the_order_of_ready_tasks() {
     };
     assert_eq!((0..64).map(order).collect::<BTreeSet<_>>().len(), 6);
 }
+
+#[test]
+fn without_loss_responses_keep_their_order_and_long_writes_are_acknowledged_on_the_way()
+-> Result<()> {
+    verbsim::run(async |net| {
+        let (client, server) = net.rc_pair()?;
+        let (local, remote) =
+            (client.region(1 << 18, Access::LOCAL_WRITE)?, server.region(1 << 18, Access::FULL)?);
+        client.qp.post(Wr::write(local.slice(..), remote.remote()).signaled())?;
+        client.cq.next().await?.success()?;
+        assert!(net.device(1).unwrap().counters().packets >= 4);
+
+        let (read, add) = (
+            Wr::read(local.slice(..8), remote.remote()),
+            Wr::fetch_add(local.slice(..8), remote.remote(), 1),
+        );
+        client.qp.post_list(&[add.clone(), read.clone(), add, read.signaled()])?;
+        client.cq.next().await?.success()?;
+        assert!(net.fabric().unwrap().drops().is_empty());
+        Ok(())
+    })
+}

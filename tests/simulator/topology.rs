@@ -347,3 +347,34 @@ fn a_message_goes_round_a_ring_of_300_hosts() -> Result<()> {
     assert_eq!(net.block_on(pairs[299].1.cq.next())?.success()?.imm, Some(300));
     Ok(())
 }
+
+#[test]
+fn on_infiniband_both_sides_use_a_grh_or_neither() -> Result<()> {
+    let nodes = two(Profile::ib(), Default::default(), PortSelector::new().gid_index(0))?;
+    assert_silence(
+        write_with(&nodes, |side, attr| attr.av.grh = attr.av.grh.filter(|_| side == 0))?,
+        "connected to another address",
+    );
+    Ok(())
+}
+
+#[test]
+fn a_datagram_needs_an_ah_of_its_own_port_and_pd() -> Result<()> {
+    let two_ports =
+        DeviceConfig::new(Profile::ib()).port(PortConfig::new()).port(PortConfig::new());
+    let net = Net::simulated(&Fabric::new(0), two_ports)?;
+    for (port, is_own_pd, why) in
+        [(2, true, "is for port 2"), (1, false, "another protection domain")]
+    {
+        let (client, server) = net.ud_pair()?;
+        let pd = if is_own_pd { client.pd.clone() } else { client.context.alloc_pd()? };
+        let ah = pd.create_ah(&verbsim::AhAttr::new(port, server.qp.endpoint()?.lid, None))?;
+        client.qp.post(empty_send(0).to(ah.to(server.qp.qpn(), 0)))?;
+        let failed = client.cq.wait()?;
+        assert!(
+            failed.status() == Status::LOC_QP_OP_ERR && failed.to_string().contains(why),
+            "{failed}"
+        );
+    }
+    Ok(())
+}

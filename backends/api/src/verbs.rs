@@ -38,8 +38,9 @@ fn unsupported<T>(call: &'static str) -> Result<T> {
 /// destroys during the call. Some methods list more conditions.
 ///
 /// **Implementers** must touch no memory but what is registered or passed to a call, whatever the
-/// other arguments hold. After `dereg_mr` succeeds, after `rereg_mr` succeeds in replacing it, and
-/// after the context is dropped, they must not touch a region's memory again.
+/// other arguments hold, and registered memory only through a key that is valid at that moment.
+/// After `dereg_mr` succeeds, after `rereg_mr` succeeds in replacing it, and after the context
+/// is dropped, they must not touch a region's memory again.
 #[allow(clippy::missing_safety_doc, reason = "the condition that all methods share stands above")]
 pub unsafe trait Verbs: Send + Sync {
     /// The device's features and limits.

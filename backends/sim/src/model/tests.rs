@@ -56,6 +56,8 @@ struct Bench {
     qp: QpInfo,
     cq: CqHandle,
     mr: MrInfo,
+    /// While set, no time passes after a packet, so that the next finds its answer still pending.
+    is_paused: bool,
 }
 
 impl Bench {
@@ -103,7 +105,7 @@ impl Bench {
         let mut init = MrInit::new(std::ptr::without_provenance_mut(BASE), 2 * BASE, Access::FULL);
         init.iova = Some(0);
         let mr = nic.reg_mr(pd, &init).unwrap();
-        Self { nic, io, memory, qp, cq, mr }
+        Self { nic, io, memory, qp, cq, mr, is_paused: false }
     }
 
     fn at(&self, addr: u64) -> RemoteAddr {
@@ -169,7 +171,7 @@ impl Bench {
     }
 
     fn output(&mut self) -> Vec<String> {
-        self.output_within(1)
+        self.output_within((!self.is_paused).into())
     }
 
     /// What the device sends in the next `millis`.
@@ -395,4 +397,85 @@ fn a_nak_completes_what_came_before_it() {
         bench.completions(),
         [(1, Status::SUCCESS), (2, Status::REM_OP_ERR), (3, Status::WR_FLUSH_ERR)]
     );
+}
+
+#[test]
+fn an_atomic_from_half_the_psn_space_ago_is_forgotten() {
+    let mut bench = Bench::new();
+    bench.request(0, Operation::Atomic(bench.at(0), Atomic::FetchAdd(1)), &[]);
+    bench.nic.skip_to_psn(bench.qp.qpn, Psn::new(Psn::WINDOW + 5));
+    for _ in 0..2 {
+        assert_eq!(bench.request(Psn::WINDOW + 5, bench.write_of(0), &[]), ["8388613: Ack"]);
+    }
+    bench.nic.skip_to_psn(bench.qp.qpn, Psn::new(0));
+    bench.request(0, bench.write_of(0), &[]);
+    assert_eq!(bench.request(0, Operation::Atomic(bench.at(0), Atomic::FetchAdd(1)), &[]), SILENCE);
+}
+
+#[test]
+fn repeats_that_wait_behind_a_read_take_no_slot_and_replace_its_responses() {
+    let mut bench = Bench::new();
+    let (read, add) = (bench.read_of(0, 1), Operation::Atomic(bench.at(8), Atomic::FetchAdd(1)));
+    bench.request(0, add, &[]);
+    bench.is_paused = true;
+    for (psn, operation) in [(1, read), (1, read), (0, add), (0, add), (2, add)] {
+        assert_eq!(bench.request(psn, operation, &[]), SILENCE);
+    }
+    let first = "0: AtomicAck { old: 0 }";
+    assert_eq!(
+        bench.output_within(1),
+        ["1: 1 bytes of 0", first, first, "2: AtomicAck { old: 1 }"]
+    );
+}
+
+#[test]
+fn nothing_runs_while_a_refusal_waits_its_turn() {
+    let mut bench = Bench::new();
+    bench.is_paused = true;
+    bench.request(0, bench.read_of(0, 1), &[]);
+    bench.request(1, Operation::Atomic(bench.at(3), Atomic::FetchAdd(1)), &[]);
+    bench.request(1, bench.write_of(1), &[7]);
+    assert_eq!(bench.output_within(1), ["0: 1 bytes of 0", "1: InvalidRequest"]);
+}
+
+#[test]
+fn a_qp_that_is_moved_to_err_sends_no_more_read_data() {
+    let mut bench = Bench::new();
+    bench.is_paused = true;
+    bench.request(0, bench.read_of(0, 1), &[]);
+    let to_err = QpAttr::new().with_state(QpState::ERR);
+    bench.nic.modify_qp(&mut bench.io, bench.qp.handle, &to_err, &NoNeighbours).unwrap();
+    assert_eq!(bench.output_within(1), SILENCE);
+}
+
+#[test]
+fn a_read_longer_than_any_message_is_an_invalid_request() {
+    let mut bench = Bench::new();
+    assert_eq!(bench.request(0, bench.read_of(0, (1 << 30) + 1), &[]), ["0: InvalidRequest"]);
+}
+
+#[test]
+fn at_most_half_the_psn_space_is_outstanding() {
+    let mut bench = Bench::new();
+    let read = Wr::read(bench.sge(1 << 30), bench.at(0));
+    let sent = bench.post(&[read.clone(), read, Wr::send(bench.sge(1))]);
+    assert_eq!(sent, ["0: read 0+1073741824", "4194304: read 0+1073741824"]);
+}
+
+#[test]
+fn a_late_ack_spares_a_retry_what_it_covers() {
+    let mut bench = Bench::new();
+    bench.post(&[Wr::send(bench.sge(600))]);
+    bench.is_paused = true;
+    assert_eq!(bench.respond(0, Response::SequenceError, &[]), SILENCE);
+    assert_eq!(bench.respond(1, Response::Ack, &[]), SILENCE);
+    assert_eq!(bench.output_within(1), ["2: 88 bytes"]);
+}
+
+#[test]
+fn a_read_response_of_the_wrong_length_is_a_length_error() {
+    let mut bench = Bench::new();
+    bench.post(&[Wr::read(bench.sge(4), bench.at(0))]);
+    bench.respond(0, Response::Read(Position::ONLY), &[7; 3]);
+    assert_eq!((bench.completions(), bench.bytes(4)), (vec![(0, Status::LOC_LEN_ERR)], vec![0; 4]));
 }

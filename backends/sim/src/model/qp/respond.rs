@@ -15,7 +15,10 @@ pub(super) struct Pending {
 }
 
 enum Answer {
-    Plain(Response),
+    Plain {
+        response: Response,
+        holds_slot: bool,
+    },
     /// Its data is gathered as it leaves, so a later write or atomic can overtake a read.
     Read {
         rest: RemoteRange,
@@ -32,7 +35,12 @@ enum Answer {
 
 impl Engine<'_> {
     pub(super) fn answer(&mut self, psn: Psn, response: Response) {
-        self.queue_answer(psn, Answer::Plain(response));
+        self.queue_answer(psn, Answer::Plain { response, holds_slot: false });
+    }
+
+    pub(super) fn answer_atomic(&mut self, psn: Psn, old: u64, is_repeat: bool) {
+        let response = Response::AtomicAck { old };
+        self.queue_answer(psn, Answer::Plain { response, holds_slot: !is_repeat });
     }
 
     pub(super) fn answer_read(&mut self, psn: Psn, rest: RemoteRange, is_repeat: bool) {
@@ -48,7 +56,9 @@ impl Engine<'_> {
     fn queue_answer(&mut self, psn: Psn, what: Answer) {
         let is_alone = self.qp.responder.outbox.is_empty();
         match what {
-            Answer::Plain(response) if is_alone => self.emit_response(psn, response, Data::EMPTY),
+            Answer::Plain { response, .. } if is_alone => {
+                self.emit_response(psn, response, Data::EMPTY)
+            }
             Answer::Refusal { fault, why, has_receive } if is_alone => {
                 self.emit_refusal(psn, fault, why, has_receive);
             }
@@ -68,12 +78,12 @@ impl Engine<'_> {
         self.qp.responder.outbox.retain(|pending| pending.psn.is_before(psn));
     }
 
-    /// The reads and atomics that hold one of the QP's `max_dest_rd_atomic` slots.
+    /// The reads and atomics that hold one of the QP's `max_dest_rd_atomic` slots. A repeat does not.
     pub(super) fn unanswered_fetches(&self) -> usize {
         let holds_slot = |pending: &&Pending| {
             matches!(
                 pending.what,
-                Answer::Read { is_repeat: false, .. } | Answer::Plain(Response::AtomicAck { .. })
+                Answer::Read { is_repeat: false, .. } | Answer::Plain { holds_slot: true, .. }
             )
         };
         self.qp.responder.outbox.iter().filter(holds_slot).count()
@@ -93,7 +103,7 @@ impl Engine<'_> {
                 Answer::Read { rest, is_first, is_repeat } => {
                     self.send_read_packet(&mut burst, psn, rest, is_first, is_repeat);
                 }
-                Answer::Plain(response) => {
+                Answer::Plain { response, .. } => {
                     ack_is_on_the_wire = true;
                     self.emit_response(psn, response, Data::EMPTY);
                 }

@@ -17,6 +17,20 @@ pub(super) enum Served {
     Atomic { psn: Psn, old: u64 },
 }
 
+impl Served {
+    fn first_psn(&self) -> Psn {
+        let (Self::Read { first_psn: psn, .. } | Self::Atomic { psn, .. }) = *self;
+        psn
+    }
+
+    fn last_psn(&self) -> Psn {
+        match *self {
+            Self::Read { first_psn, packets } => first_psn.plus(packets - 1),
+            Self::Atomic { psn, .. } => psn,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Responder {
     /// The send or write that has begun and not ended.
@@ -79,10 +93,14 @@ impl Engine<'_> {
             }
             Done::Atomic { old } => {
                 self.remember(Served::Atomic { psn, old });
-                self.answer(psn, Response::AtomicAck { old });
+                self.answer_atomic(psn, old, false);
             }
         }
-        self.qp.attr.rq_psn = psn.plus(packets);
+        let expected = psn.plus(packets);
+        self.qp.attr.rq_psn = expected;
+        // Once the PSNs have gone half way round, an old entry would pass for a new one.
+        let history = &mut self.qp.responder.history;
+        while history.pop_back_if(|served| !served.last_psn().is_before(expected)).is_some() {}
     }
 
     fn remember(&mut self, served: Served) {
@@ -114,7 +132,7 @@ impl Engine<'_> {
                     Served::Atomic { psn: saved, old } if saved == psn => Some(old),
                     _ => None,
                 });
-                self.answer(psn, Response::AtomicAck { old: old.ok_or(Why::Forgotten { psn })? });
+                self.answer_atomic(psn, old.ok_or(Why::Forgotten { psn })?, true);
             }
             _ if request.ack_requested => self.answer(self.latest_ackable(psn), Response::Ack),
             _ => {}
@@ -125,11 +143,10 @@ impl Engine<'_> {
     /// The PSN with which to acknowledge the duplicate `psn`: the latest, short of passing a read
     /// or an atomic that the requester is about to repeat.
     fn latest_ackable(&self, psn: Psn) -> Psn {
-        let starts = self.qp.responder.history.iter().map(|served| match *served {
-            Served::Read { first_psn: start, .. } | Served::Atomic { psn: start, .. } => start,
-        });
-        let next_fetch = starts.take_while(|start| psn.is_before(*start)).last();
-        next_fetch.unwrap_or(self.qp.attr.rq_psn).previous()
+        let starts = self.qp.responder.history.iter().map(|served| served.first_psn().since(psn));
+        let ahead =
+            starts.filter(|&ahead| ahead > 0).fold(self.qp.attr.rq_psn.since(psn), u32::min);
+        psn.plus(ahead).previous()
     }
 
     /// UC has no retries: a gap costs its message, and any start of a message is taken as in order.
@@ -157,5 +174,13 @@ impl Engine<'_> {
         };
         self.qp.responder.message = None;
         Err(why)
+    }
+}
+
+#[cfg(test)]
+impl crate::model::Nic {
+    /// Stands in for the millions of packets that lead to `psn`.
+    pub fn skip_to_psn(&mut self, qpn: verbsim_api::Qpn, psn: Psn) {
+        self.qps.get_mut(&qpn).unwrap().attr.rq_psn = psn;
     }
 }
