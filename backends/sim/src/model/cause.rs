@@ -9,6 +9,16 @@ use verbsim_api::{
 
 use super::region::Key;
 
+/// A number with its noun: "1 byte", "8 bytes".
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Count(pub u64, pub &'static str);
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+    }
+}
+
 macro_rules! causes {
     ($(#[$meta:meta])* $name:ident { $($variant:ident $({ $($field:ident: $type:ty),* })? => $text:literal,)* }) => {
         $(#[$meta])*
@@ -119,10 +129,10 @@ causes! {
         UnknownKey { key: Key } => "{key} names no region: it is wrong, or was deregistered",
         OtherPd { key: Key } => "{key} belongs to another protection domain",
         NoRight { key: Key, right: Access } => "{key} was registered without {right}",
-        BeforeRegion { key: Key, iova: u64, by: u64 }
-            => "{key} starts at {iova:#x}; this request starts {by} bytes before it",
-        PastRegion { key: Key, size: u64, by: u128 }
-            => "{key} covers {size} bytes; this request ends {by} bytes past it",
+        BeforeRegion { key: Key, iova: u64, by: Count }
+            => "{key} starts at {iova:#x}; this request starts {by} before it",
+        PastRegion { key: Key, size: u64, by: Count }
+            => "{key} covers {size} bytes; this request ends {by} past it",
         Unmapped => "the registered memory is not mapped",
 
         WrongTransport { opcode: Opcode, qp_type: QpType } => "this {qp_type} QP cannot do {opcode}",
@@ -134,12 +144,12 @@ causes! {
         AhOtherPd => "the address handle belongs to another protection domain",
         AhOtherPort { ah: u8, qp: u8 } => "the address handle is for port {ah}, the QP on port {qp}",
 
-        NoAnswer { attempts: u8 } => "no answer to {attempts} attempts",
-        NoAnswerBecause { attempts: u8, dropped: Box<Why> }
-            => "no answer to {attempts} attempts; {dropped}",
+        NoAnswer { attempts: Count } => "no answer to {attempts}",
+        NoAnswerBecause { attempts: Count, dropped: Box<Why> }
+            => "no answer to {attempts}; {dropped}",
         RequestDropped { why: Box<Why> } => "the request was dropped: {why}",
         ReplyDropped { why: Box<Why> } => "the reply was dropped: {why}",
-        NeverReady { attempts: u8, qpn: Qpn } => "QP {qpn} had no receive posted in {attempts} attempts",
+        NeverReady { attempts: Count, qpn: Qpn } => "QP {qpn} had no receive posted in {attempts}",
         AtPeer { why: Box<Why> } => "at the peer, {why}",
         BadResponse => "the response does not fit the request; do the path MTUs differ?",
         ResponseLength { len: u32, expected: u32 }

@@ -7,7 +7,7 @@ use verbsim_api::{
     Access, Lkey, MrChange, MrHandle, MrInfo, MrInit, PdHandle, RemoteAddr, Result, Rkey, Sge,
 };
 
-use super::cause::{Refusal, Why};
+use super::cause::{Count, Refusal, Why};
 use super::memory::{Span, Spans};
 use super::{Nic, check_room};
 use crate::random::Stream;
@@ -99,12 +99,16 @@ impl Regions {
             return Err(Why::NoRight { key, right });
         }
         let Some(offset) = addr.checked_sub(region.iova) else {
-            return Err(Why::BeforeRegion { key, iova: region.iova, by: region.iova - addr });
+            return Err(Why::BeforeRegion {
+                key,
+                iova: region.iova,
+                by: Count(region.iova - addr, "byte"),
+            });
         };
         let size = region.memory.len as u64;
-        match (u128::from(offset) + u128::from(len)).saturating_sub(size.into()) {
+        match offset.checked_add(len.into()).map_or(u64::MAX, |end| end.saturating_sub(size)) {
             0 => Ok(Span { start: region.memory.start + offset as usize, len: len as usize }),
-            by => Err(Why::PastRegion { key, size, by }),
+            by => Err(Why::PastRegion { key, size, by: Count(by, "byte") }),
         }
     }
 

@@ -5,7 +5,7 @@ use verbsim_api::{Access, EventKind, Opcode, Psn, QpState, Status};
 use super::post::{Buffer, Wqe};
 use super::transmit::Failure;
 use super::{Engine, Timer};
-use crate::model::Why;
+use crate::model::cause::{Count, Why};
 use crate::model::memory::{Data, Spans, place_bytes};
 use crate::model::packet::{Nak, Position, Response};
 use crate::model::time::{ack_timeout, rnr_wait};
@@ -186,7 +186,7 @@ impl Engine<'_> {
     fn retry(&mut self) {
         let requester = &mut self.qp.requester;
         let Some(left) = requester.retries_left.checked_sub(1) else {
-            let attempts = self.qp.attr.retry_cnt + 1;
+            let attempts = attempts(self.qp.attr.retry_cnt);
             let why = match requester.dropped.take() {
                 Some(dropped) => Why::NoAnswerBecause { attempts, dropped },
                 None => Why::NoAnswer { attempts },
@@ -205,7 +205,7 @@ impl Engine<'_> {
         }
         if self.qp.attr.rnr_retry != ENDLESS_RNR_RETRY {
             let Some(left) = requester.rnr_retries_left.checked_sub(1) else {
-                let (attempts, qpn) = (self.qp.attr.rnr_retry + 1, self.qp.attr.dest_qpn);
+                let (attempts, qpn) = (attempts(self.qp.attr.rnr_retry), self.qp.attr.dest_qpn);
                 return self
                     .fail_oldest((Status::RNR_RETRY_EXC_ERR, Why::NeverReady { attempts, qpn }));
             };
@@ -233,4 +233,8 @@ fn status_of(code: Nak) -> Status {
         Nak::RemoteAccess => Status::REM_ACCESS_ERR,
         Nak::RemoteOperation => Status::REM_OP_ERR,
     }
+}
+
+fn attempts(retries: u8) -> Count {
+    Count(u64::from(retries) + 1, "attempt")
 }
