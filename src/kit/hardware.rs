@@ -125,7 +125,13 @@ impl Candidate {
         Ok(is_met)
     }
 
-    pub fn net(&self, budget: Duration) -> Result<Net> {
+    #[cfg(feature = "hw")]
+    pub fn run(&self, budget: Duration, body: impl AsyncFnOnce(Net) -> Result<()>) -> Result<()> {
+        let net = self.net(budget)?;
+        net.block_on(body(net.clone()))
+    }
+
+    fn net(&self, budget: Duration) -> Result<Net> {
         let (device, selector) = (Arc::clone(&self.device), self.selector);
         Net::from_hosts(Box::new(move |_| Context::open_for(&*device, selector, Some(budget))))
     }
@@ -137,9 +143,7 @@ impl super::Test {
     /// that meets the needs. `ENODEV` if there is none: an ordinary test has no way to be skipped.
     pub fn run_on_hardware(&self, body: impl AsyncFnOnce(Net) -> Result<()>) -> Result<()> {
         let plan = Hardware::of_this_machine(&Settings::from_env()?)?.plan(&self.needs)?;
-        let net =
-            plan.map_err(|reason| Error::new(Errno::ENODEV, reason))?.net(self.time_budget)?;
-        net.block_on(body(net.clone()))
+        plan.map_err(|reason| Error::new(Errno::ENODEV, reason))?.run(self.time_budget, body)
     }
 }
 

@@ -73,10 +73,7 @@ impl Test {
             for (name, test) in wanted("hw") {
                 entries.push(Entry::new(name, test, |case, test| {
                     Ok(hardware.plan(&test.needs)?.map(|port| {
-                        Box::new(move || {
-                            port.net(test.time_budget)
-                                .and_then(|net| net.block_on((case.body)(net.clone())))
-                        }) as Runner
+                        Box::new(move || port.run(test.time_budget, case.body)) as Runner
                     }))
                 }));
             }

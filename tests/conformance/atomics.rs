@@ -38,12 +38,10 @@ async fn compare_swap_swaps_only_on_a_match(net: Net) -> Result<()> {
 
 #[verbsim::test(needs(rc, atomics))]
 async fn atomics_from_several_qps_each_see_another_value(net: Net) -> Result<()> {
-    let (pd, cq) = (net.host(0)?.alloc_pd()?, net.host(0)?.create_cq(1)?);
-    let counter = pd.region(8, Access::FULL)?;
+    let counter = net.host(0)?.alloc_pd()?.region(8, Access::FULL)?;
     let mut tasks = Vec::new();
     for host in 1..=3 {
-        let (client, served) = (net.peer(host, &rc())?, pd.create_qp(&rc().cq(&cq))?);
-        verbsim::Qp::connect_pair(&client.qp, &served)?;
+        let (client, served) = client_of(&net, host, counter.pd())?;
         let target = counter.remote();
         tasks.push(net.spawn(async move {
             let (_served, seen) = (served, client.region(8 * 40, Access::LOCAL_WRITE)?);

@@ -7,7 +7,7 @@ pub use verbsim::{
     Access, Errno, EventKind, Net, Payload, Peer, QpAttr, QpConfig, QpState, QpType, Recv, Result,
     SgList, Status, Subject, WcFlags, WcOpcode, Wr,
 };
-use verbsim::{Context, Cq, Lkey, Qp, RemoteAddr, Rkey, Sge, Success};
+use verbsim::{Context, Cq, Lkey, Pd, Qp, RemoteAddr, Rkey, Sge, Success};
 
 /// How long a test listens before it takes silence for silence.
 pub const QUIET: Duration = Duration::from_millis(10);
@@ -59,6 +59,13 @@ pub fn pair_with(
     client.qp.advance_to(QpState::RTS, &client_attr)?;
     server.qp.advance_to(QpState::RTS, &server_attr)?;
     Ok((client, server))
+}
+
+/// A client on `host`, and the QP in `pd` that serves its one-sided requests while it is kept.
+pub fn client_of(net: &Net, host: usize, pd: &Pd) -> Result<(Peer, Qp)> {
+    let (client, cq) = (net.peer(host, &rc())?, pd.context().create_cq(1)?);
+    let served = pd.create_qp(&rc().cq(&cq))?;
+    Qp::connect_pair(&client.qp, &served).map(|()| (client, served))
 }
 
 /// Gives up on a silent peer after two attempts of 4 ms, or of the device's least timeout.

@@ -42,11 +42,8 @@ fn a_second_thread_may_drop_but_not_drive_a_seeded_fabric() -> Result<()> {
 fn threads_block_on_their_own_queues() -> Result<()> {
     let net = threaded()?;
     let counter = net.host(0)?.alloc_pd()?.region(8, Access::FULL)?;
-    let served_cq = net.host(0)?.create_cq(1)?;
     let add_500 = |host| {
-        let (client, served) =
-            (net.peer(host, &rc())?, counter.pd().create_qp(&rc().cq(&served_cq))?);
-        Qp::connect_pair(&client.qp, &served)?;
+        let (client, _served) = client_of(&net, host, counter.pd())?;
         let old = client.region(8, Access::LOCAL_WRITE)?;
         (0..500).try_for_each(|_| {
             client.qp.post(Wr::fetch_add(old.slice(..), counter.remote(), 1).signaled())?;

@@ -195,12 +195,10 @@ fn another_executor_drives_a_seeded_fabric() -> Result<()> {
 /// Everything that three racing clients can observe, under loss.
 fn story(seed: u64) -> Result<Vec<String>> {
     let net = Net::simulated(&Fabric::builder().seed(seed).loss(0.05).build()?, Profile::roce())?;
-    let (pd, cq) = (net.host(0)?.alloc_pd()?, net.host(0)?.create_cq(1)?);
-    let counter = pd.region(8, Access::FULL)?;
+    let counter = net.host(0)?.alloc_pd()?.region(8, Access::FULL)?;
     let mut tasks = Vec::new();
     for host in 1..=3 {
-        let (client, served) = (net.peer(host, &rc())?, pd.create_qp(&rc().cq(&cq))?);
-        verbsim::Qp::connect_pair(&client.qp, &served)?;
+        let (client, served) = client_of(&net, host, counter.pd())?;
         let target = counter.remote();
         tasks.push(net.spawn(async move {
             let (old, mut told) =

@@ -202,6 +202,12 @@ impl PostError {
         &self.error
     }
 
+    /// Rewrites the error, and keeps the position.
+    #[must_use]
+    pub fn map_error(self, rewrite: impl FnOnce(Error) -> Error) -> Self {
+        Self { error: rewrite(self.error), ..self }
+    }
+
     /// The errno of the refusal.
     pub fn errno(&self) -> Errno {
         self.error.errno()

@@ -187,7 +187,7 @@ impl Qp {
         post_receives("post_recv", requests, |list, bad| unsafe {
             ibv_post_recv(self.raw, list, bad)
         })
-        .map_err(|failed| PostError::new(failed.index(), self.name(failed.into())))
+        .map_err(|failed| failed.map_error(|error| self.name(error)))
     }
 
     /// Adds one request to the open batch, unless the provider lacks a call that it needs.

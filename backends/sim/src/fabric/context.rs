@@ -83,7 +83,7 @@ impl SimContext {
             world.note_activity().map_err(|error| PostError::new(0, error))?;
             work(&mut world.nics[self.nic as usize], &mut world.io)
         });
-        posted.map_err(|failed| PostError::new(failed.index(), Error::from(failed).in_call(call)))
+        posted.map_err(|failed| failed.map_error(|error| error.in_call(call)))
     }
 
     /// What is left to wait for, if `source` is not ready yet.

@@ -25,25 +25,21 @@ impl Engine<'_> {
             self.port().bad_qkeys = self.port().bad_qkeys.saturating_add(1);
             return Err(Why::WrongQkey { sent, held });
         }
-        let queue = self.qp.srq.map_or(&self.qp.rq, |srq| &self.core.srqs[srq].queue);
+        let queue = self.qp.recv_queue(self.core);
         let next = queue.waiting.front().ok_or(Why::NoReceive { qpn: self.qp.qpn })?;
         let (wr_id, room, len) = (next.wr_id, next.sges.total_len(), packet.data.len());
-        let too_big =
-            (room < (GRH_LEN + len).into()).then_some(Why::DatagramTooBig { wr_id, room, len });
-        let placed = match too_big {
-            Some(why) if !self.core.profile.quirks.long_datagram_fails_receive => return Err(why),
-            _ => {
-                self.claim_receive();
-                match too_big {
-                    Some(why) => Err((Status::LOC_LEN_ERR, why)),
-                    None => self
-                        .place_datagram(packet, request)
-                        .map_err(|why| (Status::LOC_PROT_ERR, why)),
-                }
+        if room < (GRH_LEN + len).into() {
+            let why = Why::DatagramTooBig { wr_id, room, len };
+            if !self.core.profile.quirks.long_datagram_fails_receive {
+                return Err(why);
             }
-        };
-        if let Err((status, why)) = placed {
-            self.fail_receive(status, why);
+            self.claim_receive();
+            self.fail_receive(Status::LOC_LEN_ERR, why);
+            return Ok(());
+        }
+        self.claim_receive();
+        if let Err(why) = self.place_datagram(packet, request) {
+            self.fail_receive(Status::LOC_PROT_ERR, why);
             return Ok(());
         }
         let mut success = Success::new(WcOpcode::RECV, GRH_LEN + len);

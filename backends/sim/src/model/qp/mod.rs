@@ -23,8 +23,8 @@ mod timers;
 mod transmit;
 
 use verbsim_api::{
-    AsyncEvent, Cause, CqHandle, EventKind, PdHandle, Psn, QpAttr, QpHandle, QpState, QpType, Qpn,
-    Result, SendOps, SrqHandle, Subject, Tag,
+    AsyncEvent, Cause, CqHandle, Error, EventKind, PdHandle, Psn, QpAttr, QpHandle, QpState,
+    QpType, Qpn, Result, SendOps, SrqHandle, Subject, Tag,
 };
 
 pub(crate) use timers::Timer;
@@ -61,6 +61,13 @@ pub(super) struct Qp {
     /// What flushed requests point to.
     flush_cause: Option<Cause>,
     owes_last_wqe_event: bool,
+}
+
+impl Qp {
+    /// Its SRQ's queue if it has one, and else its own.
+    fn recv_queue<'a>(&'a self, core: &'a Core) -> &'a RecvQueue {
+        self.srq.map_or(&self.rq, |srq| &core.srqs[srq].queue)
+    }
 }
 
 /// One QP at work, with the rest of its device.
@@ -134,6 +141,10 @@ impl Nic {
 impl Engine<'_> {
     fn state(&self) -> QpState {
         self.qp.attr.state
+    }
+
+    fn name_qp(&self, error: Error) -> Error {
+        error.on_qp(self.qp.qp_type, self.qp.qpn)
     }
 
     fn is_reliable(&self) -> bool {

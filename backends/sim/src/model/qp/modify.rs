@@ -17,17 +17,20 @@ impl Nic {
     ) -> Result<()> {
         self.drive_handle(io, handle, |engine| {
             let (from, to) = change.transition_from(engine.state());
-            let (qp_type, qpn) = (engine.qp.qp_type, engine.qp.qpn);
             engine
-                .modify(change, neighbours)
-                .map_err(|error| error.in_transition(from, to).on_qp(qp_type, qpn))
+                .modify(change, (from, to), neighbours)
+                .map_err(|error| engine.name_qp(error.in_transition(from, to)))
         })?
     }
 }
 
 impl Engine<'_> {
-    fn modify(&mut self, change: &QpAttr, neighbours: &dyn Neighbours) -> Result<()> {
-        let (from, to) = change.transition_from(self.state());
+    fn modify(
+        &mut self,
+        change: &QpAttr,
+        (from, to): (QpState, QpState),
+        neighbours: &dyn Neighbours,
+    ) -> Result<()> {
         let mut attr = self.qp.attr;
         attr.merge(change);
         let path = self.resolve_path(change, to, &mut attr, neighbours)?;

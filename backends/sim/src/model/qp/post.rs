@@ -95,17 +95,13 @@ impl Nic {
         self.drive_handle(io, qp, |engine| {
             engine
                 .post_recv(requests)
-                .map_err(|failed| PostError::new(failed.index(), engine.name_qp(failed.into())))
+                .map_err(|failed| failed.map_error(|error| engine.name_qp(error)))
         })
         .map_err(|error| PostError::new(0, error))?
     }
 }
 
 impl Engine<'_> {
-    fn name_qp(&self, error: Error) -> Error {
-        error.on_qp(self.qp.qp_type, self.qp.qpn)
-    }
-
     fn post_list(&mut self, requests: &[Wr<'_>]) -> Result<(), PostError> {
         requests.iter().enumerate().try_for_each(|(index, request)| {
             let checked = match self.check_can_send() {

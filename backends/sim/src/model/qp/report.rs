@@ -16,7 +16,7 @@ impl Nic {
 
 impl Qp {
     fn describe(&self, core: &Core) -> String {
-        let queue = self.srq.map_or(&self.rq, |srq| &core.srqs[srq].queue);
+        let queue = self.recv_queue(core);
         let receives = queue.waiting.len() + usize::from(self.responder.receive.is_some());
         let mut line = format!(
             "{} QP {} in {}: {}; receives posted: {receives}",
