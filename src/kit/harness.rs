@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
+use super::need::Plan;
 use super::settings::Settings;
 use super::{CASES, Case, Test};
 use crate::Result;
@@ -13,7 +14,7 @@ type Runner = Box<dyn FnOnce() -> Result<()> + Send>;
 /// A test to list: how to run it, or why it cannot be.
 struct Entry {
     name: String,
-    plan: Result<Runner, String>,
+    plan: Plan<Runner>,
 }
 
 impl Test {
@@ -99,7 +100,7 @@ impl Entry {
     fn new(
         name: String,
         test: Option<(&'static Case, Test)>,
-        plan: impl FnOnce(&'static Case, Test) -> Result<Result<Runner, String>>,
+        plan: impl FnOnce(&'static Case, Test) -> Result<Plan<Runner>>,
     ) -> Self {
         let plan = test.map_or(Ok(Err("filtered out".to_owned())), |(case, test)| plan(case, test));
         Self { name, plan: plan.unwrap_or_else(|error| Ok(Box::new(|| Err(error)))) }

@@ -1,15 +1,13 @@
 //! Reads, and the order of one-sided operations.
 
-use verbsim::{Mtu, Psn, RemoteAddr};
+use verbsim::{Psn, RemoteAddr};
 
 use crate::support::*;
 
 #[verbsim::test(needs(rc))]
 async fn reads_of_every_length_come_back_whole(net: Net) -> Result<()> {
     // The PSNs wrap inside the responses of one of the reads.
-    let (client, server) = pair_with(&net, &rc().psn(Psn::new(0xff_fff0)), |client, server| {
-        (client.path_mtu, server.path_mtu) = (Mtu::MTU_256, Mtu::MTU_256);
-    })?;
+    let (client, server) = pair_with(&net, &rc().psn(Psn::new(0xff_fff0)), small_mtu)?;
     let source = server.region_from(&pattern(100_001, 1), Access::REMOTE_READ)?;
     for len in [0, 1, 256, 257, 512, 100_000] {
         let copy = client.region(len + 4, Access::LOCAL_WRITE)?;

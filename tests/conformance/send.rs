@@ -1,6 +1,6 @@
 //! Sends and writes on connected QPs: each test runs on RC and on UC.
 
-use verbsim::{Mtu, Psn};
+use verbsim::Psn;
 
 use crate::support::*;
 
@@ -35,10 +35,6 @@ on_rc_and_uc! {
 
 /// Around the edges of an MTU of 256, and long enough to take several bursts.
 const LENGTHS: [usize; 8] = [0, 1, 255, 256, 257, 512, 1000, 20_000];
-
-fn small_mtu(client: &mut QpAttr, server: &mut QpAttr) {
-    (client.path_mtu, server.path_mtu) = (Mtu::MTU_256, Mtu::MTU_256);
-}
 
 async fn sends_of_every_length_arrive_whole(net: &Net, config: QpConfig) -> Result<()> {
     let (client, server) = pair_with(net, &config, small_mtu)?;

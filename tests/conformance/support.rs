@@ -7,7 +7,7 @@ pub use verbsim::{
     Access, Errno, EventKind, Net, Payload, Peer, QpAttr, QpConfig, QpState, QpType, Recv, Result,
     SgList, Status, Subject, WcFlags, WcOpcode, Wr,
 };
-use verbsim::{Context, Cq, Lkey, Pd, Qp, RemoteAddr, Rkey, Sge, Success};
+use verbsim::{Context, Cq, Lkey, Mtu, Pd, Qp, RemoteAddr, Rkey, Sge, Success};
 
 /// How long a test listens before it takes silence for silence.
 pub const QUIET: Duration = Duration::from_millis(10);
@@ -66,6 +66,11 @@ pub fn client_of(net: &Net, host: usize, pd: &Pd) -> Result<(Peer, Qp)> {
     let (client, cq) = (net.peer(host, &rc())?, pd.context().create_cq(1)?);
     let served = pd.create_qp(&rc().cq(&cq))?;
     Qp::connect_pair(&client.qp, &served).map(|()| (client, served))
+}
+
+/// For `pair_with`: both sides cut messages at 256 bytes.
+pub fn small_mtu(client: &mut QpAttr, server: &mut QpAttr) {
+    (client.path_mtu, server.path_mtu) = (Mtu::MTU_256, Mtu::MTU_256);
 }
 
 /// Gives up on a silent peer after two attempts of 4 ms, or of the device's least timeout.

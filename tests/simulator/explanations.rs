@@ -1,16 +1,11 @@
 //! "Why did this completion fail?"
 
-use verbsim::sim::{Fabric, Profile};
-
+use crate::net;
 use crate::support::*;
-
-fn net() -> Net {
-    Net::simulated(&Fabric::new(0), Profile::roce()).unwrap()
-}
 
 #[test]
 fn both_sides_of_a_remote_error_and_the_flushes_name_its_cause() -> Result<()> {
-    let (client, server) = net().rc_pair()?;
+    let (client, server) = net(0).rc_pair()?;
     let inbox = server.region(4096, Access::FULL)?;
     client.qp.post_list(&[
         Wr::write(Payload::Inline(&[0; 12]), inbox.remote().offset(4092)).id(7),
@@ -36,7 +31,7 @@ fn both_sides_of_a_remote_error_and_the_flushes_name_its_cause() -> Result<()> {
 
 #[test]
 fn running_out_of_retries_says_what_became_of_the_packets() -> Result<()> {
-    let net = net();
+    let net = net(0);
     let (client, server) = pair_with(&net, &rc(), |_, server| server.dest_qpn.0 = 0x77_7777)?;
     client.qp.post(empty_write(0))?;
     let cause = client.cq.wait()?.cause().unwrap().to_string();
@@ -60,7 +55,7 @@ fn running_out_of_retries_says_what_became_of_the_packets() -> Result<()> {
 
 #[test]
 fn silent_drops_are_counted_by_kind() -> Result<()> {
-    let net = net();
+    let net = net(0);
     let (client, server) = net.ud_pair()?;
     let remote = server.qp.endpoint()?;
     let ah = client.qp.ah_to(&remote)?;
@@ -85,7 +80,7 @@ fn silent_drops_are_counted_by_kind() -> Result<()> {
 
 #[test]
 fn a_full_send_queue_points_to_its_unsignalled_requests() -> Result<()> {
-    let (client, _server) = net().pair(&rc().depth(3, 1))?;
+    let (client, _server) = net(0).pair(&rc().depth(3, 1))?;
     let error = client.qp.post_list(&vec![Wr::send(SgList::empty()); 4]).unwrap_err().to_string();
     let start = format!(
         "post_send on RC QP {}: all 3 send slots are in use, the last 3 by unsignalled requests",
@@ -97,7 +92,7 @@ fn a_full_send_queue_points_to_its_unsignalled_requests() -> Result<()> {
 
 #[test]
 fn an_overrun_cq_gives_its_entries_and_then_says_so() -> Result<()> {
-    let net = net();
+    let net = net(0);
     let cq = net.host(0)?.create_cq(1)?;
     let client = net.peer(0, &rc().cq(&cq))?;
     client.qp.connect(&client.qp.endpoint()?)?;

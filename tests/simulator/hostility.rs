@@ -2,15 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use verbsim::sim::{Fabric, Profile};
-
+use crate::net;
 use crate::support::*;
 
 fn outcomes<T: Ord>(run: impl Fn(&Net) -> Result<T>) -> BTreeSet<T> {
-    (0..32)
-        .map(|seed| run(&Net::simulated(&Fabric::new(seed), Profile::roce())?))
-        .collect::<Result<_>>()
-        .unwrap()
+    (0..32).map(|seed| run(&net(seed))).collect::<Result<_>>().unwrap()
 }
 
 #[test]
@@ -58,7 +54,7 @@ fn a_request_may_or_may_not_outrun_the_drop_of_its_region() {
 
 #[test]
 fn a_long_write_lands_gradually_from_its_start() -> Result<()> {
-    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let net = net(0);
     let (client, server) = net.rc_pair()?;
     let (outbox, inbox) = (
         client.region_from(&vec![1; 1 << 18], Access::empty())?,
@@ -85,7 +81,7 @@ fn more_reads_than_the_responder_serves_are_invalid() -> Result<()> {
 
 #[test]
 fn keys_are_not_reused_or_shared_between_hosts() -> Result<()> {
-    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let net = net(0);
     let pds = [net.host(0)?.alloc_pd()?, net.host(1)?.alloc_pd()?];
     let keys = (0..1000)
         .map(|n| Ok(pds[n % 2].region(1, Access::empty())?.rkey()))
@@ -96,7 +92,7 @@ fn keys_are_not_reused_or_shared_between_hosts() -> Result<()> {
 
 #[test]
 fn an_entry_that_is_there_when_arming_wakes_nobody() -> Result<()> {
-    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let net = net(0);
     let channel = net.host(0)?.create_channel()?;
     let cq = net.host(0)?.create_cq(verbsim::CqConfig::new(1).channel(&channel))?;
     let client = net.peer(0, &rc().cq(&cq))?;
@@ -140,7 +136,7 @@ fn reset_and_destroy_take_unpolled_completions_and_give_back_srq_slots() -> Resu
 
 #[test]
 fn a_qp_that_is_destroyed_in_mid_message_gives_back_its_srq_slot() -> Result<()> {
-    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let net = net(0);
     let srq = net.host(1)?.alloc_pd()?.create_srq(1, 1)?;
     let (client, server) = (net.peer(0, &rc())?, net.peer(1, &rc().srq(&srq))?);
     verbsim::Qp::connect_pair(&client.qp, &server.qp)?;
@@ -170,7 +166,7 @@ fn leaving_sqe_at_once_still_flushes_what_was_posted_in_it() -> Result<()> {
 
 #[test]
 fn a_wrong_cur_state_does_not_revive_a_qp() -> Result<()> {
-    let (client, _server) = Net::simulated(&Fabric::new(0), Profile::roce())?.rc_pair()?;
+    let (client, _server) = net(0).rc_pair()?;
     client.qp.modify(&to(QpState::ERR))?;
     assert_eq!(
         errno(client.qp.modify(&to(QpState::RTS).with_cur_state(QpState::RTS))),
@@ -181,7 +177,7 @@ fn a_wrong_cur_state_does_not_revive_a_qp() -> Result<()> {
 
 #[test]
 fn a_bad_key_late_in_a_long_message_stops_all_of_it() -> Result<()> {
-    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let net = net(0);
     let (client, _server) = net.rc_pair()?;
     let outbox = client.region(5000, Access::empty())?;
     client.qp.post(Wr::send([outbox.slice(..), bad_lkey(outbox.slice(..1))]))?;

@@ -1,7 +1,7 @@
 //! The transports under packet loss.
 
+use verbsim::Psn;
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{Mtu, Psn};
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn lossy_pair(seed: u64, loss: f64, config: QpConfig) -> Result<(Net, Peer, Peer
     let net = Net::simulated(&Fabric::builder().seed(seed).loss(loss).build()?, Profile::roce())?;
     let (client, server) =
         pair_with(&net, &config.psn(Psn::new(0xff_ffc0)).signal_all(), |client, server| {
-            (client.path_mtu, server.path_mtu) = (Mtu::MTU_256, Mtu::MTU_256);
+            small_mtu(client, server);
             (client.max_rd_atomic, server.max_dest_rd_atomic) = (4, 4);
         })?;
     Ok((net, client, server))

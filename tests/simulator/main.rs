@@ -11,3 +11,11 @@ mod support;
 mod threads;
 mod time;
 mod topology;
+
+use verbsim::Net;
+use verbsim::sim::{Fabric, Profile};
+
+/// A seeded network of the default profile.
+fn net(seed: u64) -> Net {
+    Net::simulated(&Fabric::new(seed), Profile::roce()).unwrap()
+}

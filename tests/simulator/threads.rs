@@ -5,6 +5,7 @@ use std::thread;
 use verbsim::sim::{Fabric, Mode, Profile};
 use verbsim::{Ah, Arm, Channel, Context, Cq, CqConfig, Pd, Qp, Region, Srq};
 
+use crate::net;
 use crate::support::*;
 
 fn threaded() -> Result<Net> {
@@ -18,7 +19,7 @@ const _: fn() = || {
 
 #[test]
 fn a_second_thread_may_drop_but_not_drive_a_seeded_fabric() -> Result<()> {
-    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let net = net(0);
     let (client, _server) = net.rc_pair()?;
     let errors = thread::spawn(move || {
         [

@@ -5,11 +5,8 @@ use std::time::Duration;
 
 use verbsim::sim::{Fabric, Profile};
 
+use crate::net;
 use crate::support::*;
-
-fn net(seed: u64) -> Net {
-    Net::simulated(&Fabric::new(seed), Profile::roce()).unwrap()
-}
 
 /// The virtual time until a send fails, less a microsecond or three for each trip.
 fn micros_until(net: &Net, client: &Peer, status: Status) -> Result<u128> {

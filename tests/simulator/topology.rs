@@ -5,6 +5,7 @@ use verbsim::{
     Completion, Context, Cq, Device, GidType, Lid, LinkLayer, Mtu, PortSelector, PortState, Qp,
 };
 
+use crate::net;
 use crate::support::*;
 
 struct Node {
@@ -330,7 +331,7 @@ fn a_bad_device_is_refused_and_leaves_nothing_behind() -> Result<()> {
 
 #[test]
 fn a_message_goes_round_a_ring_of_300_hosts() -> Result<()> {
-    let net = Net::simulated(&Fabric::new(0), Profile::roce())?;
+    let net = net(0);
     let pairs = (0..300).map(|host| {
         let (out, into) = (net.peer(host, &rc())?, net.peer((host + 1) % 300, &rc())?);
         Qp::connect_pair(&out.qp, &into.qp)?;

@@ -11,7 +11,7 @@ mod world;
 use std::sync::Arc;
 use std::time::Duration;
 
-use verbsim_api::{Cause, Errno, Error, Result, Verbs};
+use verbsim_api::{Cause, Result, Verbs};
 
 pub use config::{DeviceConfig, FabricBuilder, Mode, PortConfig};
 
@@ -124,8 +124,7 @@ impl Device {
         self.administer("remove_address", port, |world, id| {
             let bare = address.parse::<std::net::IpAddr>().map(|ip| ip.to_canonical());
             let ip = bare.or_else(|_| config::parse_subnet(address).map(|subnet| subnet.addr()));
-            let ip =
-                ip.map_err(|_| Error::new(Errno::EINVAL, format!("{address:?} is no IP address")))?;
+            let ip = ip.map_err(|_| config::invalid(format!("{address:?} is no IP address")))?;
             world.nics[id.nic as usize].remove_address(&mut world.io, port, ip)?;
             world.network.release(ip.into());
             Ok(())

@@ -129,7 +129,6 @@ impl Network {
 
     /// The port that the switches, or the router, hand `packet` to.
     pub fn forward(&self, packet: &mut Packet) -> Result<PortId, Why> {
-        let gid = packet.route.grh.map(|grh| grh.dgid).unwrap_or_default();
         match (packet.route.link, &mut packet.route.grh) {
             (Link::Infiniband { dlid: lid, .. }, _) => {
                 let port =
@@ -141,12 +140,12 @@ impl Network {
                     return Err(Why::HopLimit { hop_limit: grh.hop_limit });
                 }
                 grh.hop_limit -= 1;
-                self.by_address.get(&gid).copied().ok_or(Why::NoSuchAddress { gid })
+                self.by_address.get(&grh.dgid).copied().ok_or_else(|| packet.no_such_address())
             }
             (Link::Ethernet(NextHop::Neighbour(mac)), _) => {
-                mac.port().ok_or(Why::NoSuchAddress { gid })
+                mac.port().ok_or_else(|| packet.no_such_address())
             }
-            (Link::Ethernet(NextHop::Router), None) => Err(Why::NoSuchAddress { gid }),
+            (Link::Ethernet(NextHop::Router), None) => Err(packet.no_such_address()),
         }
     }
 

@@ -3,6 +3,7 @@
 //! A waker is the user's code, and waking or dropping one may call back into the fabric. So neither
 //! happens here, under the lock: wakers are handed out.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 
@@ -48,16 +49,16 @@ impl Watchers {
     pub fn remove(&mut self, id: WatchId) -> Option<Waker> {
         let (awaited, waker) = self.all.remove(&id)?;
         match awaited {
-            Awaited::Time(at) => self.by_time.remove(&(at, id)),
+            Awaited::Time(at) => _ = self.by_time.remove(&(at, id)),
             Awaited::Queue(nic, queue) => {
-                let ids = self.by_queue.get_mut(&(nic, queue));
-                let is_last = ids.is_some_and(|ids| {
-                    ids.retain(|other| *other != id);
-                    ids.is_empty()
-                });
-                is_last && self.by_queue.remove(&(nic, queue)).is_some()
+                if let Entry::Occupied(mut ids) = self.by_queue.entry((nic, queue)) {
+                    ids.get_mut().retain(|other| *other != id);
+                    if ids.get().is_empty() {
+                        ids.remove();
+                    }
+                }
             }
-        };
+        }
         Some(waker)
     }
 

@@ -126,8 +126,7 @@ impl World {
 
     fn deliver(&mut self, mut packet: Packet) {
         let delivered = self.network.forward(&mut packet).and_then(|to| {
-            let gid = packet.route.grh.map(|grh| grh.dgid).unwrap_or_default();
-            let nic = self.nics.get_mut(to.nic as usize).ok_or(Why::NoSuchAddress { gid })?;
+            let nic = self.nics.get_mut(to.nic as usize).ok_or_else(|| packet.no_such_address())?;
             nic.handle_packet(&mut self.io, to.port, &packet)
         });
         if let Err(why) = delivered {

@@ -97,6 +97,11 @@ impl Packet {
     pub fn is_response(&self) -> bool {
         matches!(self.body, Body::Response(_))
     }
+
+    /// Why it is dropped when its Ethernet destination does not exist.
+    pub fn no_such_address(&self) -> Why {
+        Why::NoSuchAddress { gid: self.route.grh.map(|grh| grh.dgid).unwrap_or_default() }
+    }
 }
 
 #[derive(Clone, Debug)]
