@@ -42,11 +42,15 @@ mod kit;
 mod port;
 
 pub use verbsim_api::{
-    Access, AhAttr, AltPath, Arm, AsyncEvent, AtomicCap, Cause, Completion, Destination, Device,
-    DeviceAttr, DeviceCaps, Errno, Error, EventKind, Gid, GidEntry, GidType, GlobalRoute, Grh, Lid,
-    Limits, LinkLayer, Lkey, MigState, Mtu, Opcode, Payload, PortAttr, PortState, PostError, Psn,
-    QpAttr, QpCaps, QpMask, QpState, QpType, Qpn, Recv, RemoteAddr, Result, Rkey, SendFlags,
-    SendOps, SgList, Sge, SrqAttr, SrqChange, Status, Subject, Success, Tag, WcFlags, WcOpcode, Wr,
+    Access, Advice, AdviseFlags, AhAttr, AltPath, Arm, AsyncEvent, AtomicCap, Bind, Cause,
+    Completion, CounterKind, CqFields, DcStreams, Destination, Device, DeviceAttr, DeviceCaps,
+    Errno, Error, EthMatch, EventKind, FlowFlags, FlowKind, FlowRule, FlushLevel, Gid, GidEntry,
+    GidType, GlobalRoute, GreMatch, Grh, HashFields, HashFunctions, Ipv4Match, Ipv6Match, Lid,
+    Limits, LinkLayer, Lkey, Masked, Match, MigState, Mtu, OdpCaps, OdpOps, OdpSupport, Opcode,
+    Operands, Payload, Placement, PortAttr, PortMatch, PortState, PostError, Psn, QpAttr, QpCaps,
+    QpFlags, QpMask, QpState, QpType, Qpn, RateLimit, RawPacketCaps, Recv, RemoteAddr, Result,
+    Rkey, SendFlags, SendOps, SgList, Sge, SrqAttr, SrqChange, Srqn, Status, Subject, Success, Tag,
+    VxlanMatch, WcFlags, WcOpcode, WindowType, WqChange, WqFlags, WqState, Wr, XrcdInit,
 };
 /// Real devices, through libibverbs.
 #[cfg(feature = "hw")]
@@ -78,7 +82,7 @@ pub use verbsim_sim as sim;
 
 pub use endpoint::Endpoint;
 pub use handles::{
-    Ah, Batch, Channel, Context, Cq, CqConfig, Pd, Qp, QpConfig, Region, Rereg, Srq,
+    Ah, Batch, Channel, Context, Cq, CqConfig, Pd, Qp, QpConfig, Region, Rereg, Srq, cm, ethernet,
 };
 #[cfg(feature = "sim")]
 pub use kit::run;
@@ -88,8 +92,10 @@ pub use port::{LocalPort, PortSelector};
 /// The trait under the handles, for writing a backend or calling one directly.
 pub mod raw {
     pub use verbsim_api::{
-        AhHandle, ChannelHandle, CqHandle, CqInit, MrChange, MrHandle, MrInfo, MrInit, PdHandle,
-        QpHandle, QpInfo, QpInit, Source, SrqHandle, SrqInit, Verbs, WatchId, transition,
+        AhHandle, ChannelHandle, CountersHandle, CqHandle, CqInit, DmHandle, FlowHandle, MrChange,
+        MrHandle, MrInfo, MrInit, MrSource, MwHandle, PdHandle, QpHandle, QpInfo, QpInit, Rss,
+        Source, SrqHandle, SrqInit, TableHandle, TdHandle, Verbs, WatchId, WqHandle, WqInfo,
+        WqInit, XrcdHandle, cm, transition,
     };
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Context, report_leak};
 use crate::raw::{ChannelHandle, CqHandle, CqInit, Source};
-use crate::{Arm, Completion, Result, Tag};
+use crate::{Arm, Completion, CqFields, Result, Tag};
 
 /// A completion channel: where armed CQs announce that they have something, so that a program can
 /// sleep. Clones are the same channel.
@@ -46,8 +46,13 @@ impl CqConfig {
     }
 
     /// Gives each successful completion a [`timestamp`](crate::Success::timestamp).
-    pub fn timestamps(mut self) -> Self {
-        self.init.timestamps = true;
+    pub fn timestamps(self) -> Self {
+        self.fields(CqFields::TIMESTAMP)
+    }
+
+    /// Adds optional fields to its completions.
+    pub fn fields(mut self, fields: CqFields) -> Self {
+        self.init.fields |= fields;
         self
     }
 }

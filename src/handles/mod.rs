@@ -5,8 +5,10 @@
 #![allow(unsafe_code)]
 
 mod ah;
+pub mod cm;
 mod context;
 mod cq;
+pub mod ethernet;
 mod pages;
 mod pd;
 mod qp;

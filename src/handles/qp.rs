@@ -138,9 +138,10 @@ impl Pd {
         config.init.send_cq = config.send_cq.as_ref().map(Cq::handle);
         config.init.recv_cq = config.recv_cq.as_ref().map(Cq::handle);
         config.init.srq = config.srq.as_ref().map(Srq::handle);
+        config.init.pd = Some(self.handle());
         config.init.tag = context.fresh_tag();
         // SAFETY: every handle is this context's, and the QP keeps it alive.
-        let info = unsafe { context.verbs().create_qp(self.handle(), &config.init) }?;
+        let info = unsafe { context.verbs().create_qp(&config.init) }?;
         Ok(Qp(Arc::new(Inner { context: context.clone(), pd: self.clone(), info, config })))
     }
 }

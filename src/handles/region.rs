@@ -97,12 +97,15 @@ impl Pd {
     /// reference to it may be live while a request or the region uses it, and nothing else may
     /// write it during the region's own copies. If the region is leaked, that holds for ever.
     pub unsafe fn register(&self, init: &MrInit) -> Result<Region> {
+        let crate::raw::MrSource::Host(start) = init.source else {
+            return Err(Error::new(Errno::EINVAL, "not host memory").in_call("reg_mr"));
+        };
         Ok(Region {
             // SAFETY: the handle is live, and the caller vouches for the memory.
             info: unsafe { self.context().verbs().reg_mr(self.handle(), init) }?,
             pd: self.clone(),
             access: init.access,
-            start: init.start,
+            start,
             len: init.len,
             pages: Vec::new(),
             copying: RwLock::new(()),

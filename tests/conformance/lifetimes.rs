@@ -33,7 +33,8 @@ fn destroying_what_is_in_use_gives_ebusy(net: Net) -> Result<()> {
             (verbs.alloc_pd()?, verbs.create_cq(&cq_init)?, verbs.create_cq(&cq_init)?);
         (qp_init.qp_type, qp_init.caps, qp_init.srq) = (QpType::RC, peer.qp.caps(), Some(srq));
         (qp_init.send_cq, qp_init.recv_cq) = (Some(send_cq), Some(recv_cq));
-        let qp = verbs.create_qp(qp_pd, &qp_init)?.handle;
+        qp_init.pd = Some(qp_pd);
+        let qp = verbs.create_qp(&qp_init)?.handle;
         for refused in [
             verbs.dealloc_pd(qp_pd),
             verbs.destroy_cq(send_cq),

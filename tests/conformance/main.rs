@@ -5,9 +5,11 @@
 
 mod addressing;
 mod atomics;
+mod cm;
 mod completions;
 mod datagrams;
 mod errors;
+mod ethernet;
 mod lifetimes;
 mod memory;
 mod posting;

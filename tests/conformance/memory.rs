@@ -68,7 +68,7 @@ async fn the_callers_memory_can_be_registered(net: Net) -> Result<()> {
     let (client, server) = net.rc_pair()?;
     let mut own = vec![0_u8; 8];
     let mut init = verbsim::raw::MrInit::new(own.as_mut_ptr(), own.len(), Access::FULL);
-    init.iova = Some(init.start.addr() as u64 + 1);
+    init.iova = Some(own.as_ptr().addr() as u64 + 1);
     // SAFETY: `own` is left alone until each region has been dropped.
     let refused = unsafe { server.pd.register(&init) };
     assert_eq!(errno(refused), Errno::EINVAL, "another offset in the page");

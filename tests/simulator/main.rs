@@ -1,5 +1,7 @@
 //! What only the simulator has: topologies, virtual time, loss, profiles and explanations.
 
+mod cm;
+mod ethernet;
 mod explanations;
 mod hostility;
 mod kit;

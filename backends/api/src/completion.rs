@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Cause, Errno, Error, Lid, Qpn, Result};
+use crate::{Cause, Errno, Error, Gid, Lid, Qpn, Result, Rkey};
 
 open_enum! {
     /// How a request ended.
@@ -93,17 +93,27 @@ pub struct Success {
     pub flags: WcFlags,
     /// The immediate data, in host byte order.
     pub imm: Option<u32>,
-    /// UD receives only: the sender's QP.
+    /// The key that a send with invalidate has revoked.
+    pub invalidated: Option<Rkey>,
+    /// UD, DC and SRD receives only: the sender's QP.
     pub src_qp: Qpn,
-    /// UD receives on InfiniBand only: the sender's LID.
+    /// UD and DC receives on InfiniBand only: the sender's LID.
     pub slid: Lid,
-    /// UD receives only: the service level.
+    /// UD and DC receives only: the service level.
     pub sl: u8,
     /// UD receives on InfiniBand only: the low bits of the LID that it was sent to.
     pub dlid_path_bits: u8,
     /// The device's clock when it completed, on a CQ created with timestamps.
     /// [`DeviceAttr::time_between`](crate::DeviceAttr::time_between) gives the time between two.
     pub timestamp: Option<u64>,
+    /// With [`CqFields::FLOW_TAG`](crate::CqFields::FLOW_TAG): the tag of the rule that steered a
+    /// frame, or 0.
+    pub flow_tag: u32,
+    /// With [`CqFields::CVLAN`](crate::CqFields::CVLAN): the VLAN tag that was stripped, or 0.
+    pub cvlan: u16,
+    /// With [`CqFields::SGID`](crate::CqFields::SGID): a sender to which this device has no address
+    /// handle.
+    pub sgid: Option<Gid>,
 }
 
 impl Success {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Lid;
+use crate::{HashFields, Lid, OdpCaps, RawPacketCaps};
 
 flag_set! {
     /// Optional device features.
@@ -17,6 +17,17 @@ flag_set! {
         SYS_IMAGE_GUID = 11 => "The device reports a system image GUID.",
         RC_RNR_NAK_GEN = 12 => "An RC responder with no receive sends an RNR NAK.",
         SRQ_RESIZE = 13 => "An SRQ can be resized.",
+        MEM_WINDOW = 17 => "Memory windows of type 1.",
+        XRC = 20 => "The XRC transport.",
+        MEM_MGT_EXTENSIONS = 21 => "Local invalidate, and send with invalidate.",
+        MEM_WINDOW_TYPE_2A = 23 => "Type 2 windows that are checked by their QP.",
+        MEM_WINDOW_TYPE_2B = 24 => "Type 2 windows that are checked by their QP and their domain.",
+        RAW_IP_CSUM = 26 => "Checksum offload on raw packet QPs.",
+        MANAGED_FLOW_STEERING = 29 => "Flow steering.",
+        RAW_SCATTER_FCS = 34 => "A raw packet QP can keep the frame check sequence.",
+        FLUSH_GLOBAL = 38 => "Flushes to global visibility.",
+        FLUSH_PERSISTENT = 39 => "Flushes to persistence.",
+        ATOMIC_WRITE = 40 => "Atomic writes.",
     }
 }
 
@@ -29,7 +40,7 @@ open_enum! {
     }
 }
 
-/// The most that a device allows of each thing.
+/// The most that a device allows of each thing; 0 where it has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -57,7 +68,7 @@ pub struct Limits {
     pub max_cq: u32,
     /// Entries in one CQ.
     pub max_cqe: u32,
-    /// Shared receive queues; 0 if the device has none.
+    /// Shared receive queues.
     pub max_srq: u32,
     /// Requests in one SRQ.
     pub max_srq_wr: u32,
@@ -65,6 +76,36 @@ pub struct Limits {
     pub max_srq_sge: u32,
     /// Completion vectors.
     pub num_comp_vectors: u32,
+    /// Memory windows.
+    pub max_mw: u32,
+    /// Bytes of device memory.
+    pub max_dm_size: u64,
+    /// Multicast groups with a QP attached.
+    pub max_mcast_grp: u32,
+    /// QPs attached to one group.
+    pub max_mcast_qp_attach: u32,
+    /// Attachments to all groups together.
+    pub max_total_mcast_qp_attach: u32,
+    /// Reads and atomics that a DC target serves at once for one initiator.
+    pub max_dc_rd_atom: u32,
+    /// The largest [`DcStreams::log_concurrent`](crate::DcStreams::log_concurrent).
+    pub max_dc_log_concurrent: u32,
+    /// The largest [`DcStreams::log_errored`](crate::DcStreams::log_errored).
+    pub max_dc_log_errored: u32,
+    /// Bytes in one SRD read or write.
+    pub max_srd_rdma_size: u32,
+    /// Work queues.
+    pub max_wq: u32,
+    /// Indirection tables.
+    pub max_ind_tables: u32,
+    /// Entries in one indirection table.
+    pub max_ind_table_size: u32,
+    /// Payload bytes in one TSO request.
+    pub max_tso: u32,
+    /// The lowest rate limit, in kbit/s.
+    pub min_rate_limit: u32,
+    /// The highest rate limit, in kbit/s.
+    pub max_rate_limit: u32,
 }
 
 /// The answer to `query_device`.
@@ -87,6 +128,12 @@ pub struct DeviceAttr {
     pub atomic_cap: AtomicCap,
     /// Counts and sizes.
     pub limits: Limits,
+    /// On-demand paging.
+    pub odp: OdpCaps,
+    /// Offloads for raw Ethernet.
+    pub raw_packet_caps: RawPacketCaps,
+    /// The fields that RSS can hash.
+    pub hash_fields: HashFields,
     /// The bits of a completion timestamp that count; 0 if it has no timestamps.
     pub timestamp_mask: u64,
     /// The rate of the timestamp clock, in kHz; 0 if unknown.
@@ -139,7 +186,7 @@ open_enum! {
 open_enum! {
     /// What a port is plugged into.
     LinkLayer(u8) {
-        UNSPECIFIED = 0 => "Not reported.",
+        UNSPECIFIED = 0 => "Neither, as on EFA: peers are named by GID.",
         INFINIBAND = 1 => "InfiniBand: peers are named by LID.",
         ETHERNET = 2 => "RoCE: peers are named by GID.",
     }

@@ -30,11 +30,16 @@ open_enum! {
         EOVERFLOW = 75 => "overflow",
         EPROTONOSUPPORT = 93 => "protocol not supported",
         EOPNOTSUPP = 95 => "operation not supported",
+        EAFNOSUPPORT = 97 => "address family not supported",
         EADDRINUSE = 98 => "address in use",
         EADDRNOTAVAIL = 99 => "address not available",
         ENETDOWN = 100 => "network is down",
         ENETUNREACH = 101 => "network is unreachable",
+        ECONNRESET = 104 => "connection reset",
+        EISCONN = 106 => "already connected",
+        ENOTCONN = 107 => "not connected",
         ETIMEDOUT = 110 => "timed out",
+        ECONNREFUSED = 111 => "connection refused",
         EHOSTUNREACH = 113 => "no route to host",
     }
 }

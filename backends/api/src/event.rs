@@ -40,6 +40,8 @@ pub enum Subject {
     Cq(Tag),
     /// The SRQ with this tag.
     Srq(Tag),
+    /// The work queue with this tag.
+    Wq(Tag),
     /// The port with this number.
     Port(u8),
     /// The device as a whole.

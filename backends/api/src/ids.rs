@@ -26,13 +26,15 @@ macro_rules! numbers {
 numbers! {
     /// A queue pair number, unique on its device. 24 bits travel on the wire.
     Qpn(u32);
+    /// The number by which senders name an XRC SRQ.
+    Srqn(u32);
     /// An InfiniBand local identifier: a port's address inside its subnet.
     Lid(u16);
     /// The key with which local requests name a memory region.
     Lkey(u32);
     /// The key with which a peer names a memory region.
     Rkey(u32);
-    /// A value chosen when a QP, CQ or SRQ is created. Events name the object by it.
+    /// A value chosen when a queue is created. Events name the object by it.
     Tag(u64);
     /// A backend's name for a protection domain.
     PdHandle(u64);
@@ -48,6 +50,22 @@ numbers! {
     SrqHandle(u64);
     /// A backend's name for an address handle.
     AhHandle(u64);
+    /// A backend's name for a memory window.
+    MwHandle(u64);
+    /// A backend's name for device memory.
+    DmHandle(u64);
+    /// A backend's name for a thread domain.
+    TdHandle(u64);
+    /// A backend's name for an open XRC domain.
+    XrcdHandle(u64);
+    /// A backend's name for a work queue.
+    WqHandle(u64);
+    /// A backend's name for an indirection table.
+    TableHandle(u64);
+    /// A backend's name for a steering rule.
+    FlowHandle(u64);
+    /// A backend's name for a set of flow counters.
+    CountersHandle(u64);
 }
 
 /// A packet sequence number: 24 bits that wrap.

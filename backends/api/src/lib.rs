@@ -10,33 +10,55 @@
 mod macros;
 
 mod address;
+pub mod cm;
 mod completion;
 mod device;
 mod error;
 mod event;
+mod flow;
 mod grh;
 mod ids;
 mod memory;
+mod paging;
 mod qp;
 mod queue;
 mod request;
+mod rss;
 pub mod transition;
 mod verbs;
 mod wait;
+mod window;
+mod xrc;
 
 pub use address::{AhAttr, Gid, GidEntry, GidType, GlobalRoute};
 pub use completion::{Completion, Status, Success, WcFlags, WcOpcode};
 pub use device::{AtomicCap, DeviceAttr, DeviceCaps, Limits, LinkLayer, Mtu, PortAttr, PortState};
 pub use error::{Cause, Errno, Error, PostError, Result};
 pub use event::{AsyncEvent, EventKind, Subject};
+pub use flow::{
+    CounterKind, EthMatch, FlowFlags, FlowKind, FlowRule, GreMatch, Ipv4Match, Ipv6Match, Masked,
+    Match, PortMatch, VxlanMatch,
+};
 pub use grh::Grh;
 pub use ids::{
-    AhHandle, ChannelHandle, CqHandle, Lid, Lkey, MrHandle, PdHandle, Psn, QpHandle, Qpn, Rkey,
-    SrqHandle, Tag,
+    AhHandle, ChannelHandle, CountersHandle, CqHandle, DmHandle, FlowHandle, Lid, Lkey, MrHandle,
+    MwHandle, PdHandle, Psn, QpHandle, Qpn, Rkey, SrqHandle, Srqn, TableHandle, Tag, TdHandle,
+    WqHandle, XrcdHandle,
 };
-pub use memory::{Access, MrChange, MrInfo, MrInit, RemoteAddr, SgList, Sge};
-pub use qp::{AltPath, MigState, QpAttr, QpCaps, QpInfo, QpInit, QpMask, QpState, QpType};
-pub use queue::{Arm, CqInit, SrqAttr, SrqChange, SrqInit};
-pub use request::{Destination, Opcode, Payload, Recv, SendFlags, SendOps, Wr};
+pub use memory::{Access, MrChange, MrInfo, MrInit, MrSource, RemoteAddr, SgList, Sge};
+pub use paging::{Advice, AdviseFlags, OdpCaps, OdpOps, OdpSupport};
+pub use qp::{
+    AltPath, DcStreams, MigState, QpAttr, QpCaps, QpFlags, QpInfo, QpInit, QpMask, QpState, QpType,
+    RateLimit,
+};
+pub use queue::{Arm, CqFields, CqInit, SrqAttr, SrqChange, SrqInit};
+pub use request::{
+    Destination, FlushLevel, Opcode, Operands, Payload, Placement, Recv, SendFlags, SendOps, Wr,
+};
+pub use rss::{
+    HashFields, HashFunctions, RawPacketCaps, Rss, WqChange, WqFlags, WqInfo, WqInit, WqState,
+};
 pub use verbs::{Device, Verbs};
 pub use wait::{Source, WatchId, park_until_done};
+pub use window::{Bind, WindowType};
+pub use xrc::XrcdInit;

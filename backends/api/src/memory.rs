@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use smallvec::SmallVec;
 
-use crate::{Lkey, MrHandle, PdHandle, Rkey};
+use crate::{DmHandle, Lkey, MrHandle, PdHandle, Rkey};
 
 flag_set! {
     /// What may be done to a region, or through a QP. Local reads are always allowed.
@@ -16,7 +16,7 @@ flag_set! {
         MW_BIND = 4 => "Memory windows may be bound to it.",
         ZERO_BASED = 5 => "Requests address it from 0.",
         ON_DEMAND = 6 => "Its pages are faulted in, not pinned.",
-        HUGETLB = 7 => "It lies in huge pages.",
+        HUGETLB = 7 => "With `ON_DEMAND`: it lies in huge pages, and is faulted in by them.",
         FLUSH_GLOBAL = 8 => "Peers may flush it to global visibility.",
         FLUSH_PERSISTENT = 9 => "Peers may flush it to persistence.",
         RELAXED_ORDERING = 20 => "Writes to it may be reordered. A device may ignore this.",
@@ -119,25 +119,62 @@ impl RemoteAddr {
     }
 }
 
+/// What lies behind a region.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum MrSource {
+    /// Memory of this process, from this byte on.
+    Host(*mut u8),
+    /// A dma-buf.
+    DmaBuf {
+        /// Its descriptor, which may be closed once it is registered.
+        fd: i32,
+        /// Where in it the region starts.
+        offset: u64,
+    },
+    /// Device memory. The region must be `ZERO_BASED`.
+    Device {
+        /// The allocation.
+        memory: DmHandle,
+        /// Where in it the region starts.
+        offset: u64,
+    },
+    /// Nothing: reads give zeros and writes vanish. It has only a local key, and covers every
+    /// address whatever the other fields say.
+    Null,
+}
+
 /// Memory to register.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct MrInit {
-    /// Its first byte in this process.
-    pub start: *mut u8,
+    /// Where it is.
+    pub source: MrSource,
     /// Its length.
     pub len: usize,
     /// The rights to grant.
     pub access: Access,
-    /// The address by which requests name the first byte. It must have the same offset in its page
-    /// as `start`. With `None` the backend chooses.
+    /// The address by which requests name the first byte, which must have the same offset in its
+    /// page. With `None` the backend chooses.
     pub iova: Option<u64>,
+    /// Goes through `ibv_reg_mr_ex`, which takes host memory and dma-bufs.
+    pub extended: bool,
 }
 
 impl MrInit {
     /// `len` bytes from `start`, at an address of the backend's choice.
     pub fn new(start: *mut u8, len: usize, access: Access) -> Self {
-        Self { start, len, access, iova: None }
+        Self::of(MrSource::Host(start), len, access)
+    }
+
+    /// `len` bytes of any kind of memory.
+    pub fn of(source: MrSource, len: usize, access: Access) -> Self {
+        Self { source, len, access, iova: None, extended: false }
+    }
+
+    /// The whole address space, paged on demand. Requests name memory by its real address.
+    pub fn implicit(access: Access) -> Self {
+        Self::new(std::ptr::null_mut(), usize::MAX, access | Access::ON_DEMAND)
     }
 }
 

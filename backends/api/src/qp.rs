@@ -1,13 +1,69 @@
 //! Queue pairs: types, states and attributes.
 
-use crate::{Access, AhAttr, CqHandle, Mtu, Psn, QpHandle, Qpn, SendOps, SrqHandle, Tag};
+use crate::{
+    Access, AhAttr, CqHandle, Mtu, PdHandle, Psn, QpHandle, Qpn, Rss, SendOps, SrqHandle, Tag,
+    XrcdHandle,
+};
 
 open_enum! {
-    /// A QP's transport.
+    /// A QP's transport. The vendors' own are `IBV_QPT_DRIVER`, told apart by their second byte.
     QpType(u32) {
         RC = 2 => "Reliable connection: in order and acknowledged, with every operation.",
         UC = 3 => "Unreliable connection: sends and writes that may be lost.",
         UD = 4 => "Unreliable datagram: sends of one packet to any peer.",
+        RAW_PACKET = 8 => "Whole Ethernet frames. It needs `CAP_NET_RAW`.",
+        XRC_SEND = 9 => "The sending end of an XRC connection. Each request names an SRQ.",
+        XRC_RECV = 10 => "The receiving end. It serves every SRQ of its XRC domain.",
+        DCI = 0x1ff => "DC initiator: reliable, with a new target on any request.",
+        DCT = 0x2ff => "DC target: serves every initiator that has its key, from an SRQ.",
+        SRD = 0x3ff => "Scalable reliable datagram: acknowledged, to any peer, in any order.",
+    }
+}
+
+impl QpType {
+    /// Whether each of its send requests needs a [`Destination`](crate::Destination).
+    pub const fn needs_destination(self) -> bool {
+        matches!(self, Self::UD | Self::DCI | Self::SRD)
+    }
+}
+
+flag_set! {
+    /// Options for creating a QP. Those from bit 32 on are `mlx5dv_qp_create_flags`.
+    QpFlags(u64) {
+        BLOCK_SELF_MCAST_LB = 1 => "UD: it does not hear its own multicasts.",
+        SCATTER_FCS = 8 => "Raw: it leaves the frame check sequence on each frame.",
+        CVLAN_STRIPPING = 9 => "Raw: it takes the VLAN tag out of each frame.",
+        TUNNEL_OFFLOADS = 32 => "Raw: hashes and checksums can reach inside a tunnel.",
+        SELF_LOOPBACK_UNICAST = 33 => "Raw: it gets unicast frames that its own context sent.",
+        SELF_LOOPBACK_MULTICAST = 34 => "Raw: it gets multicast frames that its own context sent.",
+    }
+}
+
+/// A DC initiator's streams. Requests keep their order, and spread their errors, only within one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DcStreams {
+    /// 2ⁿ streams run at once. Their ids may be higher than that.
+    pub log_concurrent: u8,
+    /// The QP fails once 2ⁿ streams are in error together.
+    pub log_errored: u8,
+}
+
+/// How fast a raw packet QP sends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RateLimit {
+    /// The rate in kbit/s; 0 for no limit.
+    pub kbits: u32,
+    /// The bytes that may leave back to back; 0 for the device's choice.
+    pub max_burst: u32,
+    /// The usual size of a frame; 0 for the device's choice.
+    pub typical_frame: u16,
+}
+
+impl RateLimit {
+    /// This many kbit/s.
+    pub fn new(kbits: u32) -> Self {
+        Self { kbits, ..Self::default() }
     }
 }
 
@@ -77,11 +133,15 @@ pub struct QpCaps {
 }
 
 /// A queue pair to create.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct QpInit {
     /// Its transport.
     pub qp_type: QpType,
+    /// Its protection domain, which every type but `XRC_RECV` needs.
+    pub pd: Option<PdHandle>,
+    /// `XRC_RECV` only: its domain.
+    pub xrcd: Option<XrcdHandle>,
     /// Where send completions go.
     pub send_cq: Option<CqHandle>,
     /// Where receive completions go.
@@ -94,6 +154,16 @@ pub struct QpInit {
     pub signal_all: bool,
     /// The operations that batches may hold. With none, the QP takes only lists.
     pub send_ops: SendOps,
+    /// Options.
+    pub flags: QpFlags,
+    /// Raw only: the longest header of a TSO request.
+    pub max_tso_header: u16,
+    /// Raw only: makes it a hash QP, which has no queues and no states.
+    pub rss: Option<Rss>,
+    /// DCT only: the key that initiators must present.
+    pub dc_key: u64,
+    /// DCI only: its streams. Without them, any error fails the QP.
+    pub dc_streams: Option<DcStreams>,
     /// Its name in events.
     pub tag: Tag,
 }
@@ -104,7 +174,7 @@ pub struct QpInit {
 pub struct QpInfo {
     /// The backend's name for it.
     pub handle: QpHandle,
-    /// Its number.
+    /// Its number. A DCT has none before RTR.
     pub qpn: Qpn,
     /// The real sizes of its queues.
     pub caps: QpCaps,

@@ -1,6 +1,16 @@
 //! How CQs and SRQs are created and changed.
 
-use crate::{ChannelHandle, Tag};
+use crate::{ChannelHandle, CqHandle, Tag, XrcdHandle};
+
+flag_set! {
+    /// The optional fields of a CQ's completions. A device that lacks one gives `EOPNOTSUPP`.
+    CqFields(u32) {
+        TIMESTAMP = 0 => "[`Success::timestamp`](crate::Success::timestamp)",
+        CVLAN = 1 => "[`Success::cvlan`](crate::Success::cvlan)",
+        FLOW_TAG = 2 => "[`Success::flow_tag`](crate::Success::flow_tag)",
+        SGID = 3 => "[`Success::sgid`](crate::Success::sgid)",
+    }
+}
 
 /// A completion queue to create.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,8 +22,8 @@ pub struct CqInit {
     pub channel: Option<ChannelHandle>,
     /// The interrupt vector.
     pub comp_vector: u32,
-    /// Whether its completions carry timestamps.
-    pub timestamps: bool,
+    /// What its completions carry besides the usual.
+    pub fields: CqFields,
     /// Its name in events.
     pub tag: Tag,
 }
@@ -35,6 +45,8 @@ pub struct SrqInit {
     pub max_wr: u32,
     /// Scatter entries per request.
     pub max_sge: u32,
+    /// Makes it an XRC SRQ of this domain, whose completions go to this CQ.
+    pub xrc: Option<(XrcdHandle, CqHandle)>,
     /// Its name in events.
     pub tag: Tag,
 }

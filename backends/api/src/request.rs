@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::{AhHandle, QpType, Qpn, RemoteAddr, SgList, Tag};
+use crate::{AhHandle, Bind, QpType, Qpn, RemoteAddr, Rkey, SgList, Srqn, Tag};
 
 open_enum! {
     /// What a send request does.
@@ -14,12 +14,12 @@ open_enum! {
         RDMA_READ = 4 => "Reads the peer's memory.",
         ATOMIC_CMP_AND_SWP = 5 => "Replaces 8 bytes of the peer's if they hold a given value.",
         ATOMIC_FETCH_AND_ADD = 6 => "Adds to 8 bytes of the peer's.",
-        LOCAL_INV = 7 => "Invalidates a local key. Not supported.",
-        BIND_MW = 8 => "Binds a memory window. Not supported.",
-        SEND_WITH_INV = 9 => "Sends, and invalidates a key of the peer's. Not supported.",
-        TSO = 10 => "Sends a TCP segment that the device splits. Not supported.",
-        FLUSH = 14 => "Flushes the peer's memory. Not supported.",
-        ATOMIC_WRITE = 15 => "Writes 8 bytes of the peer's at once. Not supported.",
+        LOCAL_INV = 7 => "Unbinds one of this side's type 2 windows.",
+        BIND_MW = 8 => "Binds a type 2 window.",
+        SEND_WITH_INV = 9 => "Sends, and unbinds one of the peer's type 2 windows.",
+        TSO = 10 => "Sends a TCP segment that the device splits.",
+        FLUSH = 14 => "Flushes the peer's memory.",
+        ATOMIC_WRITE = 15 => "Writes 8 bytes of the peer's at once.",
     }
 }
 
@@ -45,6 +45,12 @@ flag_set! {
         RDMA_READ = 4 => "[`Opcode::RDMA_READ`]",
         ATOMIC_CMP_AND_SWP = 5 => "[`Opcode::ATOMIC_CMP_AND_SWP`]",
         ATOMIC_FETCH_AND_ADD = 6 => "[`Opcode::ATOMIC_FETCH_AND_ADD`]",
+        LOCAL_INV = 7 => "[`Opcode::LOCAL_INV`]",
+        BIND_MW = 8 => "[`Opcode::BIND_MW`]",
+        SEND_WITH_INV = 9 => "[`Opcode::SEND_WITH_INV`]",
+        TSO = 10 => "[`Opcode::TSO`]",
+        FLUSH = 11 => "[`Opcode::FLUSH`]",
+        ATOMIC_WRITE = 12 => "[`Opcode::ATOMIC_WRITE`]",
     }
 }
 
@@ -52,14 +58,32 @@ impl SendOps {
     /// Both atomics.
     pub const ATOMICS: Self = Self::ATOMIC_CMP_AND_SWP.union(Self::ATOMIC_FETCH_AND_ADD);
 
+    /// What binds and unbinds memory windows.
+    pub const WINDOWS: Self = Self::LOCAL_INV.union(Self::BIND_MW).union(Self::SEND_WITH_INV);
+
     /// The sends, writes, reads and atomics that a transport has.
     pub const fn of_transport(qp_type: QpType) -> Self {
         let sends = Self::SEND.union(Self::SEND_WITH_IMM);
         let writes = Self::RDMA_WRITE.union(Self::RDMA_WRITE_WITH_IMM);
         match qp_type {
-            QpType::RC => sends.union(writes).union(Self::RDMA_READ).union(Self::ATOMICS),
+            QpType::RC | QpType::XRC_SEND | QpType::DCI => {
+                sends.union(writes).union(Self::RDMA_READ).union(Self::ATOMICS)
+            }
+            QpType::SRD => sends.union(writes).union(Self::RDMA_READ),
             QpType::UC => sends.union(writes),
             QpType::UD => sends,
+            QpType::RAW_PACKET => Self::SEND,
+            _ => Self::empty(),
+        }
+    }
+
+    /// The set of one operation; empty for an unknown one.
+    #[inline]
+    pub const fn of_opcode(opcode: Opcode) -> Self {
+        match opcode {
+            Opcode::FLUSH => Self::FLUSH,
+            Opcode::ATOMIC_WRITE => Self::ATOMIC_WRITE,
+            _ if opcode.0 <= Opcode::TSO.0 => Self::from_bits_retain(1 << opcode.0),
             _ => Self::empty(),
         }
     }
@@ -67,7 +91,7 @@ impl SendOps {
     /// Whether the set has `opcode`.
     #[inline]
     pub const fn allows(self, opcode: Opcode) -> bool {
-        opcode.0 <= Opcode::ATOMIC_FETCH_AND_ADD.0 && self.bits() >> opcode.0 & 1 == 1
+        self.intersects(Self::of_opcode(opcode))
     }
 }
 
@@ -77,7 +101,55 @@ flag_set! {
         FENCE = 0 => "Starts only once earlier reads and atomics have completed.",
         SIGNALED = 1 => "Completes even if it succeeds.",
         SOLICITED = 2 => "Wakes a receiver that is armed for solicited messages only.",
+        IP_CSUM = 4 => "Raw: the device fills in the frame's IP and TCP or UDP checksums.",
     }
+}
+
+flag_set! {
+    /// How far a flush pushes earlier writes.
+    Placement(u8) {
+        GLOBAL = 0 => "Until everything on the peer's host sees them.",
+        PERSISTENT = 1 => "Until they survive a loss of power.",
+    }
+}
+
+open_enum! {
+    /// Which writes a flush covers.
+    FlushLevel(u8) {
+        RANGE = 0 => "Those to its range.",
+        MR = 1 => "Those to its key's region, whatever its address and length.",
+    }
+}
+
+/// What only some operations need.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub enum Operands<'a> {
+    /// Nothing.
+    #[default]
+    None,
+    /// The key that `LOCAL_INV` or `SEND_WITH_INV` revokes.
+    Invalidate(Rkey),
+    /// For `BIND_MW`.
+    Bind(Bind<'a>),
+    /// For `FLUSH`.
+    Flush {
+        /// How many bytes.
+        len: u32,
+        /// How far.
+        placement: Placement,
+        /// Whether the range counts.
+        level: FlushLevel,
+    },
+    /// The bytes that `ATOMIC_WRITE` stores.
+    AtomicWrite([u8; 8]),
+    /// For `TSO`.
+    Tso {
+        /// The Ethernet, IP and TCP headers, which are copied during the post.
+        header: &'a [u8],
+        /// The most payload bytes in one frame.
+        mss: u16,
+    },
 }
 
 /// A send request's local bytes.
@@ -95,7 +167,7 @@ impl<T: Into<SgList>> From<T> for Payload<'_> {
     }
 }
 
-/// Where a datagram goes. It borrows its address handle.
+/// Where a UD, DC or SRD request goes. It borrows its address handle.
 #[derive(Clone, Copy, Debug)]
 pub struct Destination<'a> {
     ah: AhHandle,
@@ -104,6 +176,10 @@ pub struct Destination<'a> {
     pub qpn: Qpn,
     /// The receiving QP's Q_Key. With bit 31 set, the sending QP's own is used instead.
     pub qkey: u32,
+    /// DC only: the target's access key.
+    pub dc_key: u64,
+    /// DC only: the initiator's stream.
+    pub stream: u16,
     borrowed: PhantomData<&'a ()>,
 }
 
@@ -116,7 +192,13 @@ impl Destination<'_> {
     /// known as `owner`: safe posting relies on both.
     #[allow(unsafe_code)]
     pub unsafe fn new(ah: AhHandle, owner: Tag, qpn: Qpn, qkey: u32) -> Self {
-        Self { ah, owner, qpn, qkey, borrowed: PhantomData }
+        Self { ah, owner, qpn, qkey, dc_key: 0, stream: 0, borrowed: PhantomData }
+    }
+
+    /// Sets [`stream`](Self::stream).
+    #[must_use]
+    pub fn on_stream(self, stream: u16) -> Self {
+        Self { stream, ..self }
     }
 
     /// The address handle.
@@ -153,8 +235,12 @@ pub struct Wr<'a> {
     pub compare_add: u64,
     /// What compare-and-swap stores.
     pub swap: u64,
-    /// Where a datagram goes. Connected QPs ignore it.
+    /// Where it goes. Connected QPs ignore it.
     pub destination: Option<Destination<'a>>,
+    /// XRC only: the peer's SRQ, whose protection domain also checks `remote`.
+    pub srqn: Srqn,
+    /// What its opcode needs besides. Without that, the post gives `EINVAL`.
+    pub operands: Operands<'a>,
 }
 
 impl<'a> Wr<'a> {
@@ -170,6 +256,8 @@ impl<'a> Wr<'a> {
             compare_add: 0,
             swap: 0,
             destination: None,
+            srqn: Srqn::default(),
+            operands: Operands::None,
         }
     }
 
@@ -204,6 +292,57 @@ impl<'a> Wr<'a> {
         Self { remote: target, compare_add: add, ..Self::new(Opcode::ATOMIC_FETCH_AND_ADD, old) }
     }
 
+    /// Stores `bytes` at the 8-aligned `target`, all at once. It can be posted only in a batch.
+    pub fn atomic_write(bytes: [u8; 8], target: RemoteAddr) -> Self {
+        Self { remote: target, ..Self::bare(Opcode::ATOMIC_WRITE, Operands::AtomicWrite(bytes)) }
+    }
+
+    /// Completes once earlier writes to `len` bytes from `start`, or to that key's whole region,
+    /// have got as far as `placement` says. It can be posted only in a batch.
+    pub fn flush(start: RemoteAddr, len: u32, placement: Placement, level: FlushLevel) -> Self {
+        let operands = Operands::Flush { len, placement, level };
+        Self { remote: start, ..Self::bare(Opcode::FLUSH, operands) }
+    }
+
+    /// Binds a window. Later requests of the same QP start after it.
+    pub fn bind(bind: Bind<'a>) -> Self {
+        Self::bare(Opcode::BIND_MW, Operands::Bind(bind))
+    }
+
+    /// Unbinds this side's type 2 window that has `rkey`.
+    pub fn invalidate(rkey: Rkey) -> Self {
+        Self::bare(Opcode::LOCAL_INV, Operands::Invalidate(rkey))
+    }
+
+    /// Sends `payload`, and unbinds the peer's type 2 window that has `rkey`.
+    pub fn send_and_invalidate(payload: impl Into<Payload<'a>>, rkey: Rkey) -> Self {
+        Self { operands: Operands::Invalidate(rkey), ..Self::new(Opcode::SEND_WITH_INV, payload) }
+    }
+
+    /// Sends `payload` as TCP segments of up to `mss` bytes, each behind a copy of `header`.
+    pub fn tso(header: &'a [u8], payload: impl Into<SgList>, mss: u16) -> Self {
+        Self { operands: Operands::Tso { header, mss }, ..Self::new(Opcode::TSO, payload) }
+    }
+
+    fn bare(opcode: Opcode, operands: Operands<'a>) -> Self {
+        Self { operands, ..Self::new(opcode, SgList::empty()) }
+    }
+
+    /// Whether its [`operands`](Self::operands) are of the kind that its opcode needs.
+    #[inline]
+    pub fn has_its_operands(&self) -> bool {
+        match self.opcode {
+            Opcode::LOCAL_INV | Opcode::SEND_WITH_INV => {
+                matches!(self.operands, Operands::Invalidate(_))
+            }
+            Opcode::BIND_MW => matches!(self.operands, Operands::Bind(_)),
+            Opcode::FLUSH => matches!(self.operands, Operands::Flush { .. }),
+            Opcode::ATOMIC_WRITE => matches!(self.operands, Operands::AtomicWrite(_)),
+            Opcode::TSO => matches!(self.operands, Operands::Tso { .. }),
+            _ => true,
+        }
+    }
+
     /// Sets the id that comes back in the completion.
     pub fn id(self, wr_id: u64) -> Self {
         Self { wr_id, ..self }
@@ -219,9 +358,19 @@ impl<'a> Wr<'a> {
         Self { opcode, imm, ..self }
     }
 
-    /// Addresses a datagram.
+    /// Addresses a UD, DC or SRD request.
     pub fn to(self, destination: Destination<'a>) -> Self {
         Self { destination: Some(destination), ..self }
+    }
+
+    /// Addresses an XRC request.
+    pub fn to_srq(self, srqn: Srqn) -> Self {
+        Self { srqn, ..self }
+    }
+
+    /// Sets [`SendFlags::IP_CSUM`].
+    pub fn with_checksums(self) -> Self {
+        Self { flags: self.flags | SendFlags::IP_CSUM, ..self }
     }
 
     /// Sets [`SendFlags::SIGNALED`].

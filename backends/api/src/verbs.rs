@@ -7,10 +7,12 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::{
-    AhAttr, AhHandle, Arm, AsyncEvent, ChannelHandle, Completion, CqHandle, CqInit, DeviceAttr,
-    Errno, Error, GidEntry, MrChange, MrHandle, MrInfo, MrInit, PdHandle, PortAttr, PostError,
-    QpAttr, QpHandle, QpInfo, QpInit, Recv, Result, Source, SrqAttr, SrqChange, SrqHandle, SrqInit,
-    Tag, WatchId, Wr, park_until_done,
+    Advice, AdviseFlags, AhAttr, AhHandle, Arm, AsyncEvent, ChannelHandle, Completion, CounterKind,
+    CountersHandle, CqHandle, CqInit, DeviceAttr, DmHandle, Errno, Error, FlowHandle, FlowRule,
+    Gid, GidEntry, Lid, MrChange, MrHandle, MrInfo, MrInit, MwHandle, PdHandle, PortAttr,
+    PostError, QpAttr, QpHandle, QpInfo, QpInit, Qpn, RateLimit, Recv, Result, Rkey, Sge, Source,
+    SrqAttr, SrqChange, SrqHandle, SrqInit, Srqn, TableHandle, Tag, TdHandle, WatchId, WindowType,
+    WqChange, WqHandle, WqInfo, WqInit, Wr, XrcdHandle, XrcdInit, cm, park_until_done,
 };
 
 /// A device that can be opened.
@@ -40,7 +42,8 @@ fn unsupported<T>(call: &'static str) -> Result<T> {
 /// **Implementers** must touch no memory but what is registered or passed to a call, whatever the
 /// other arguments hold, and registered memory only through a key that is valid at that moment.
 /// After `dereg_mr` succeeds, after `rereg_mr` succeeds in replacing it, and after the context
-/// is dropped, they must not touch a region's memory again.
+/// is dropped, they must not touch a region's memory again. Every method may be called from several
+/// threads at once, on objects of a thread domain too.
 #[allow(clippy::missing_safety_doc, reason = "the condition that all methods share stands above")]
 pub unsafe trait Verbs: Send + Sync {
     /// The device's features and limits.
@@ -61,15 +64,31 @@ pub unsafe trait Verbs: Send + Sync {
     /// Creates a protection domain.
     fn alloc_pd(&self) -> Result<PdHandle>;
 
-    /// Destroys a protection domain; `EBUSY` while it has regions, QPs, SRQs or address handles.
+    /// Destroys a protection or parent domain; `EBUSY` while anything is in it.
     unsafe fn dealloc_pd(&self, pd: PdHandle) -> Result<()>;
+
+    /// Creates a thread domain.
+    fn alloc_td(&self) -> Result<TdHandle> {
+        unsupported("alloc_td")
+    }
+
+    /// Destroys a thread domain; `EBUSY` while a parent domain has it.
+    unsafe fn dealloc_td(&self, _td: TdHandle) -> Result<()> {
+        unsupported("dealloc_td")
+    }
+
+    /// Creates a parent domain: another name for `pd`, whose QPs share the resources of `td`.
+    unsafe fn alloc_parent_domain(&self, _pd: PdHandle, _td: Option<TdHandle>) -> Result<PdHandle> {
+        unsupported("alloc_parent_domain")
+    }
 
     /// Registers memory.
     ///
     /// # Safety
     ///
-    /// Until it is deregistered, the memory must stay valid for reads, and for writes if `access`
-    /// allows any. The device uses it at any time, so no reference to it may be live meanwhile.
+    /// Until it is deregistered, host memory must stay valid for reads, and for writes if `access`
+    /// allows any; with `ON_DEMAND` it may instead be unmapped. The device uses it at any time, so
+    /// no reference may be live to memory that a request can name.
     unsafe fn reg_mr(&self, pd: PdHandle, init: &MrInit) -> Result<MrInfo>;
 
     /// Changes a registration. After a failure the region may be unusable, but is still live.
@@ -82,8 +101,70 @@ pub unsafe trait Verbs: Send + Sync {
         unsupported("rereg_mr")
     }
 
-    /// Deregisters memory. Requests that still name its keys fail.
+    /// Deregisters memory. Requests that still name its keys fail. Some devices give `EBUSY` while a
+    /// window is bound to it.
     unsafe fn dereg_mr(&self, mr: MrHandle) -> Result<()>;
+
+    /// Prefetches ranges of on-demand regions.
+    unsafe fn advise_mr(
+        &self,
+        _pd: PdHandle,
+        _advice: Advice,
+        _flags: AdviseFlags,
+        _ranges: &[Sge],
+    ) -> Result<()> {
+        unsupported("advise_mr")
+    }
+
+    /// Gives every page that the range touches back to the system, as `MADV_DONTNEED` does. The
+    /// pages then hold zeros, and on-demand regions fault on them again.
+    ///
+    /// # Safety
+    ///
+    /// The pages must be private and anonymous, and the caller's to write.
+    unsafe fn discard_memory(&self, _start: *mut u8, _len: usize) -> Result<()> {
+        unsupported("discard")
+    }
+
+    /// Whether `HUGETLB` memory must come from the system's huge pages, or only be aligned as such.
+    fn needs_real_huge_pages(&self) -> bool {
+        true
+    }
+
+    /// Allocates `len` bytes on the device, aligned to 2^`log_align`.
+    fn alloc_dm(&self, _len: usize, _log_align: u32) -> Result<DmHandle> {
+        unsupported("alloc_dm")
+    }
+
+    /// Frees device memory; `EBUSY` while a region lies in it.
+    unsafe fn free_dm(&self, _dm: DmHandle) -> Result<()> {
+        unsupported("free_dm")
+    }
+
+    /// Copies out of device memory; `EFAULT` past its end.
+    unsafe fn read_dm(&self, _dm: DmHandle, _offset: u64, _into: &mut [u8]) -> Result<()> {
+        unsupported("memcpy_from_dm")
+    }
+
+    /// Copies into device memory; `EFAULT` past its end.
+    unsafe fn write_dm(&self, _dm: DmHandle, _offset: u64, _from: &[u8]) -> Result<()> {
+        unsupported("memcpy_to_dm")
+    }
+
+    /// Creates an unbound memory window, and gives its first key.
+    unsafe fn alloc_mw(&self, _pd: PdHandle, _kind: WindowType) -> Result<(MwHandle, Rkey)> {
+        unsupported("alloc_mw")
+    }
+
+    /// Posts the `BIND_MW` request of a type 1 window, and gives the key that it will have.
+    unsafe fn bind_mw(&self, _qp: QpHandle, _request: &Wr<'_>) -> Result<Rkey> {
+        unsupported("bind_mw")
+    }
+
+    /// Destroys a memory window, bound or not.
+    unsafe fn dealloc_mw(&self, _mw: MwHandle) -> Result<()> {
+        unsupported("dealloc_mw")
+    }
 
     /// Copies out of registered memory, which the device may be writing.
     ///
@@ -186,6 +267,11 @@ pub unsafe trait Verbs: Send + Sync {
         unsupported("query_srq")
     }
 
+    /// An XRC SRQ's number.
+    unsafe fn srq_number(&self, _srq: SrqHandle) -> Result<Srqn> {
+        unsupported("get_srq_num")
+    }
+
     /// Destroys an SRQ; `EBUSY` while a QP uses it.
     unsafe fn destroy_srq(&self, _srq: SrqHandle) -> Result<()> {
         unsupported("destroy_srq")
@@ -206,8 +292,53 @@ pub unsafe trait Verbs: Send + Sync {
         unsupported("destroy_ah")
     }
 
+    /// Tells the device that DC requests through `ah` share their congestion control with a QP's.
+    unsafe fn map_ah_to_qp(&self, _ah: AhHandle, _qpn: Qpn) -> Result<()> {
+        unsupported("map_ah_to_qp")
+    }
+
+    /// Opens an XRC domain.
+    fn open_xrcd(&self, _init: &XrcdInit<'_>) -> Result<XrcdHandle> {
+        unsupported("open_xrcd")
+    }
+
+    /// Closes an XRC domain; `EBUSY` while a QP or SRQ uses this handle.
+    unsafe fn close_xrcd(&self, _xrcd: XrcdHandle) -> Result<()> {
+        unsupported("close_xrcd")
+    }
+
     /// Creates a queue pair, in RESET.
-    unsafe fn create_qp(&self, pd: PdHandle, init: &QpInit) -> Result<QpInfo>;
+    unsafe fn create_qp(&self, init: &QpInit) -> Result<QpInfo>;
+
+    /// Gives another handle on the domain's `XRC_RECV` QP, which lives until all are destroyed.
+    unsafe fn open_qp(&self, _xrcd: XrcdHandle, _qpn: Qpn, _tag: Tag) -> Result<QpInfo> {
+        unsupported("open_qp")
+    }
+
+    /// A DCT's number, which it gets on its way to RTR.
+    unsafe fn dct_number(&self, _qp: QpHandle) -> Result<Qpn> {
+        unsupported("dct_number")
+    }
+
+    /// Lets a DC initiator's stream that is in error run again.
+    unsafe fn reset_stream(&self, _qp: QpHandle, _stream: u16) -> Result<()> {
+        unsupported("dci_stream_id_reset")
+    }
+
+    /// Paces a raw packet QP that is in RTS.
+    unsafe fn set_rate_limit(&self, _qp: QpHandle, _limit: &RateLimit) -> Result<()> {
+        unsupported("modify_qp_rate_limit")
+    }
+
+    /// Hands a multicast group's datagrams to a UD QP. RoCE ignores the LID.
+    unsafe fn attach_mcast(&self, _qp: QpHandle, _gid: Gid, _lid: Lid) -> Result<()> {
+        unsupported("attach_mcast")
+    }
+
+    /// Undoes [`attach_mcast`](Self::attach_mcast).
+    unsafe fn detach_mcast(&self, _qp: QpHandle, _gid: Gid, _lid: Lid) -> Result<()> {
+        unsupported("detach_mcast")
+    }
 
     /// Applies the attributes in `attr.mask`. A refused modify changes nothing.
     unsafe fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()>;
@@ -215,20 +346,91 @@ pub unsafe trait Verbs: Send + Sync {
     /// A QP's attributes. The mask of the answer is empty.
     unsafe fn query_qp(&self, qp: QpHandle) -> Result<QpAttr>;
 
-    /// Destroys a QP. Its requests end without completions.
+    /// Destroys a QP; `EBUSY` while it has a multicast group or a flow. Its requests end without
+    /// completions.
     unsafe fn destroy_qp(&self, qp: QpHandle) -> Result<()>;
 
     /// Posts send requests, up to the first bad one.
     unsafe fn post_send(&self, qp: QpHandle, requests: &[Wr<'_>]) -> Result<(), PostError>;
 
     /// Posts all of the requests or none, as `ibv_wr_start` to `ibv_wr_complete` do. An operation
-    /// that is not among the QP's `send_ops` gives `EOPNOTSUPP`.
+    /// that is not among the QP's `send_ops` gives `EOPNOTSUPP`, unless the device takes it anyway.
     unsafe fn post_batch(&self, _qp: QpHandle, _requests: &[Wr<'_>]) -> Result<()> {
         unsupported("post_batch")
     }
 
     /// Posts receives, up to the first bad one.
     unsafe fn post_recv(&self, qp: QpHandle, requests: &[Recv]) -> Result<(), PostError>;
+
+    /// Creates a work queue, in RESET.
+    unsafe fn create_wq(&self, _pd: PdHandle, _init: &WqInit) -> Result<WqInfo> {
+        unsupported("create_wq")
+    }
+
+    /// Changes a work queue's state or offloads.
+    unsafe fn modify_wq(&self, _wq: WqHandle, _change: &WqChange) -> Result<()> {
+        unsupported("modify_wq")
+    }
+
+    /// Destroys a work queue; `EBUSY` while it is in a table.
+    unsafe fn destroy_wq(&self, _wq: WqHandle) -> Result<()> {
+        unsupported("destroy_wq")
+    }
+
+    /// Posts receives to a work queue, up to the first bad one.
+    unsafe fn post_wq_recv(&self, _wq: WqHandle, _requests: &[Recv]) -> Result<(), PostError> {
+        unsupported("post_wq_recv").map_err(|error| PostError::new(0, error))
+    }
+
+    /// Creates an indirection table; `EINVAL` unless its length is a power of two.
+    unsafe fn create_table(&self, _wqs: &[WqHandle]) -> Result<TableHandle> {
+        unsupported("create_rwq_ind_table")
+    }
+
+    /// Destroys an indirection table; `EBUSY` while a QP uses it.
+    unsafe fn destroy_table(&self, _table: TableHandle) -> Result<()> {
+        unsupported("destroy_rwq_ind_table")
+    }
+
+    /// Steers the frames that match `rule` to a QP.
+    unsafe fn create_flow(&self, _qp: QpHandle, _rule: &FlowRule) -> Result<FlowHandle> {
+        unsupported("create_flow")
+    }
+
+    /// Removes a steering rule.
+    unsafe fn destroy_flow(&self, _flow: FlowHandle) -> Result<()> {
+        unsupported("destroy_flow")
+    }
+
+    /// Creates an empty set of flow counters.
+    fn create_counters(&self) -> Result<CountersHandle> {
+        unsupported("create_counters")
+    }
+
+    /// Has the counter at `index` count `kind`; `EBUSY` while a flow uses the set.
+    unsafe fn attach_counter(
+        &self,
+        _counters: CountersHandle,
+        _index: u32,
+        _kind: CounterKind,
+    ) -> Result<()> {
+        unsupported("attach_counters_point_flow")
+    }
+
+    /// Reads the counters, by their index; `EINVAL` unless a flow uses the set.
+    unsafe fn read_counters(&self, _counters: CountersHandle, _into: &mut [u64]) -> Result<()> {
+        unsupported("read_counters")
+    }
+
+    /// Destroys a set of flow counters; `EBUSY` while a flow uses it.
+    unsafe fn destroy_counters(&self, _counters: CountersHandle) -> Result<()> {
+        unsupported("destroy_counters")
+    }
+
+    /// The rdma_cm of this device's host. It must be dropped before the context.
+    unsafe fn connection_manager(&self) -> Result<Box<dyn cm::Manager>> {
+        unsupported("create_event_channel")
+    }
 
     /// The time since some fixed moment. It is virtual on a seeded fabric.
     fn now(&self) -> Duration;

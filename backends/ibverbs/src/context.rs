@@ -235,12 +235,15 @@ unsafe impl Verbs for HwContext {
     }
 
     unsafe fn reg_mr(&self, pd: PdHandle, init: &MrInit) -> Result<MrInfo> {
-        let iova = init.iova.unwrap_or(default_iova(init.start, init.access));
+        let verbsim_api::MrSource::Host(start) = init.source else {
+            return Err(unsupported("reg_mr"));
+        };
+        let iova = init.iova.unwrap_or(default_iova(start, init.access));
         // SAFETY: the handle is live, and the caller vouches for the memory.
         unsafe {
             let raw = c::ibv_reg_mr_iova2(
                 object_of(pd.0),
-                init.start.cast(),
+                start.cast(),
                 init.len,
                 iova,
                 init.access.bits(),
@@ -399,7 +402,8 @@ unsafe impl Verbs for HwContext {
         check("destroy_ah", unsafe { c::ibv_destroy_ah(object_of(ah.0)) })
     }
 
-    unsafe fn create_qp(&self, pd: PdHandle, init: &QpInit) -> Result<QpInfo> {
+    unsafe fn create_qp(&self, init: &QpInit) -> Result<QpInfo> {
+        let pd = init.pd.ok_or_else(|| unsupported("create_qp"))?;
         let Some((send_cq, recv_cq)) = init.send_cq.zip(init.recv_cq) else {
             return Err(Error::new(Errno::EINVAL, "a QP needs a send CQ and a receive CQ")
                 .in_call("create_qp"));
@@ -448,6 +452,11 @@ unsafe impl Verbs for HwContext {
     unsafe fn post_recv(&self, qp: QpHandle, requests: &[Recv]) -> Result<(), PostError> {
         // SAFETY: the handle is live.
         unsafe { unboxed::<Qp>(qp.0).post_recv(requests) }
+    }
+
+    unsafe fn connection_manager(&self) -> Result<Box<dyn verbsim_api::cm::Manager>> {
+        // SAFETY: the context is open, and the caller drops the manager first.
+        unsafe { crate::cm::open(self.raw) }
     }
 
     fn now(&self) -> Duration {

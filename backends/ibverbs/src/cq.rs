@@ -36,7 +36,8 @@ impl Cq {
     pub unsafe fn create(context: *mut ibv_context, init: &CqInit) -> Result<Self> {
         let channel = init.channel.map_or(ptr::null_mut(), |channel| object_of(channel.0));
         let tag = user_context(init.tag);
-        let raw = if init.timestamps {
+        let is_extended = !init.fields.is_empty();
+        let raw = if is_extended {
             let mut attr = ibv_cq_init_attr_ex::zeroed();
             (attr.cqe, attr.cq_context, attr.channel) = (init.entries, tag, channel);
             attr.comp_vector = init.comp_vector;
@@ -64,7 +65,7 @@ impl Cq {
         };
         Ok(Self {
             raw: created("create_cq", raw)?,
-            is_extended: init.timestamps,
+            is_extended,
             vain_waits: AtomicU32::new(0),
             counted: Arc::default(),
         })

@@ -5,6 +5,7 @@
 //! one as `verbsim::hw`.
 #![allow(unsafe_code)]
 
+mod cm;
 mod context;
 mod convert;
 mod cq;

@@ -36,7 +36,7 @@ impl Qp {
     #[inline]
     fn check_sound(&self, request: &Wr<'_>) -> Result<()> {
         let opcode = request.opcode;
-        if !SendOps::all().allows(opcode) {
+        if !SendOps::of_transport(QpType::RC).allows(opcode) {
             let errno = if opcode.is_known() { Errno::EOPNOTSUPP } else { Errno::EINVAL };
             Err(Error::new(errno, format!("{opcode} cannot be posted")))
         } else if self.qp_type == QpType::UD && request.destination.is_none() {

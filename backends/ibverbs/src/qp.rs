@@ -109,7 +109,9 @@ impl Qp {
     ) -> Result<(Self, QpCaps)> {
         let &QpInit { qp_type, send_ops, .. } = init;
         // Other transports, and other operations, read parts of a request that are not filled here.
-        if !qp_type.is_known() || !SendOps::all().contains(send_ops) {
+        if !matches!(qp_type, QpType::RC | QpType::UC | QpType::UD)
+            || !SendOps::of_transport(QpType::RC).contains(send_ops)
+        {
             return Err(unsupported("create_qp"));
         }
         let mut attr = ibv_qp_init_attr_ex::zeroed();

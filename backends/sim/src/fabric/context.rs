@@ -241,8 +241,8 @@ unsafe impl Verbs for SimContext {
         self.slow("destroy_ah", |nic, _, _| nic.destroy_ah(ah))
     }
 
-    unsafe fn create_qp(&self, pd: PdHandle, init: &QpInit) -> Result<QpInfo> {
-        self.instant("create_qp", |nic| nic.create_qp(pd, init))
+    unsafe fn create_qp(&self, init: &QpInit) -> Result<QpInfo> {
+        self.instant("create_qp", |nic| nic.create_qp(init))
     }
 
     unsafe fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()> {

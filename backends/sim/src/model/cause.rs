@@ -3,8 +3,7 @@
 use std::fmt;
 
 use verbsim_api::{
-    Access, Cause, Errno, Error, Gid, GidType, Lid, Mtu, Opcode, Psn, QpMask, QpState, QpType, Qpn,
-    SendOps,
+    Access, Cause, Gid, GidType, Lid, Mtu, Opcode, Psn, QpMask, QpState, QpType, Qpn, SendOps,
 };
 
 use super::region::Key;
@@ -27,8 +26,8 @@ macro_rules! causes {
             $($variant $({ $($field: $type),* })?,)*
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 match self {
                     $(Self::$variant $({ $($field),* })? => write!(f, $text),)*
                 }
@@ -37,23 +36,27 @@ macro_rules! causes {
     };
 }
 
+pub(super) use causes;
+
 macro_rules! refusals {
     ($($errno:ident $variant:ident $({ $($field:ident: $type:ty),* })? => $text:literal,)*) => {
-        causes! {
+        $crate::model::cause::causes! {
             /// Why a verb fails.
             Refusal { $($variant $({ $($field: $type),* })? => $text,)* }
         }
 
-        impl From<Refusal> for Error {
+        impl From<Refusal> for verbsim_api::Error {
             fn from(refusal: Refusal) -> Self {
                 let errno = match refusal {
-                    $(Refusal::$variant { .. } => Errno::$errno,)*
+                    $(Refusal::$variant { .. } => verbsim_api::Errno::$errno,)*
                 };
                 Self::new(errno, refusal)
             }
         }
     };
 }
+#[allow(unused_imports)]
+pub(super) use refusals;
 
 refusals! {
     EINVAL NoSuchObject { what: &'static str } => "no such {what}",

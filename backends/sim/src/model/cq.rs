@@ -126,7 +126,7 @@ impl Nic {
         core.contexts.get_mut(context)?.objects += 1;
         Ok(core.cqs.insert(Cq {
             context,
-            timestamps: init.timestamps,
+            timestamps: init.fields.contains(verbsim_api::CqFields::TIMESTAMP),
             capacity,
             qps: BTreeSet::new(),
             entries: VecDeque::new(),

@@ -17,8 +17,10 @@
 //! no payload, stay on the wire, for [`LATENCY`].
 
 mod cause;
+pub(crate) mod cm;
 mod cq;
 mod domain;
+pub(crate) mod ethernet;
 mod memory;
 mod packet;
 mod port;

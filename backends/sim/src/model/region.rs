@@ -194,7 +194,10 @@ impl Nic {
 
     pub fn reg_mr(&mut self, pd: PdHandle, init: &MrInit) -> Result<MrInfo> {
         check_access(init.access)?;
-        let memory = self.check_memory(init.start, init.len)?;
+        let verbsim_api::MrSource::Host(start) = init.source else {
+            return Err(Refusal::Unsupported { what: "such memory" }.into());
+        };
+        let memory = self.check_memory(start, init.len)?;
         if let Some(iova) = init.iova {
             if iova % PAGE != memory.start as u64 % PAGE {
                 return Err(Refusal::IovaOffset { iova }.into());

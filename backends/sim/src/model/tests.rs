@@ -80,7 +80,8 @@ impl Bench {
             max_inline_data: 0,
         };
         qp_init.signal_all = true;
-        let qp = nic.create_qp(pd, &qp_init).unwrap();
+        qp_init.pd = Some(pd);
+        let qp = nic.create_qp(&qp_init).unwrap();
         let attr = QpAttr::new()
             .with_port(1)
             .with_access(Access::FULL)

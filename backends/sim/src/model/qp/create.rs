@@ -42,7 +42,7 @@ impl Core {
         &QpInit { qp_type, send_ops, srq, .. }: &QpInit,
     ) -> Result<(), Refusal> {
         let ops = send_ops - self.send_ops(qp_type);
-        if !qp_type.is_known() {
+        if !matches!(qp_type, QpType::RC | QpType::UC | QpType::UD) {
             Err(Refusal::UnsupportedQpType { qp_type })
         } else if !ops.is_empty() {
             Err(Refusal::UnsupportedSendOps { ops, qp_type })
@@ -65,7 +65,8 @@ impl Nic {
         }
     }
 
-    pub fn create_qp(&mut self, pd: PdHandle, init: &QpInit) -> Result<QpInfo> {
+    pub fn create_qp(&mut self, init: &QpInit) -> Result<QpInfo> {
+        let pd: PdHandle = init.pd.ok_or(Refusal::NoSuchObject { what: "PD" })?;
         self.core.check_qp_kind(init)?;
         let context = self.core.pds.get(pd)?.context;
         let (send_cq, recv_cq) = init.send_cq.zip(init.recv_cq).ok_or(Refusal::NeedsCqs)?;

@@ -144,7 +144,7 @@ impl Engine<'_> {
         if !opcode.is_known() {
             return Err(Refusal::UnknownOpcode { opcode }.into());
         }
-        if !SendOps::all().allows(opcode) {
+        if !SendOps::of_transport(QpType::RC).allows(opcode) {
             return Err(Refusal::UnsupportedOpcode { opcode }.into());
         }
         if sq.posted() + ahead - sq.freed >= caps.max_send_wr.into() {
