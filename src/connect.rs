@@ -2,8 +2,8 @@
 
 use crate::raw::transition;
 use crate::{
-    Access, Ah, AhAttr, AtomicCap, Endpoint, Errno, Error, GlobalRoute, LocalPort, Psn, Qp, QpAttr,
-    QpMask, QpState, QpType, Result,
+    Access, Ah, AhAttr, AtomicCap, DeviceCaps, Endpoint, Errno, Error, GlobalRoute, LocalPort, Psn,
+    Qp, QpAttr, QpMask, QpState, QpType, Result,
 };
 
 const WAY_UP: [QpState; 4] = [QpState::RESET, QpState::INIT, QpState::RTR, QpState::RTS];
@@ -13,8 +13,8 @@ impl Qp {
     pub fn connect_pair(a: &Self, b: &Self) -> Result<()> {
         let (for_a, for_b) =
             (a.connection_attr(&b.endpoint()?)?, b.connection_attr(&a.endpoint()?)?);
-        a.advance_to(QpState::RTS, &for_a)?;
-        b.advance_to(QpState::RTS, &for_b)
+        a.advance_to(a.working_state(), &for_a)?;
+        b.advance_to(b.working_state(), &for_b)
     }
 
     /// Takes it from RESET or INIT to RTS, connected to `remote`, which must connect back.
@@ -22,14 +22,23 @@ impl Qp {
     /// To change an attribute, edit [`connection_attr`](Self::connection_attr) and pass that to
     /// [`advance_to`](Self::advance_to).
     pub fn connect(&self, remote: &Endpoint) -> Result<()> {
-        self.advance_to(QpState::RTS, &self.connection_attr(remote)?)
+        self.advance_to(self.working_state(), &self.connection_attr(remote)?)
     }
 
-    /// Takes it as far as it gets without a peer: RC and UC to INIT, where receives can be posted
-    /// ahead of the connection, and UD to RTS.
+    /// Takes it as far as it gets without a peer. RC, UC and XRC go to INIT, where receives can be
+    /// posted ahead of the connection. The others are then ready for work.
     pub fn prepare(&self) -> Result<()> {
-        let state = if self.qp_type() == QpType::UD { QpState::RTS } else { QpState::INIT };
+        let state = match self.qp_type() {
+            // DC has a connection's attributes, and takes only the local half of its path.
+            QpType::DCI | QpType::DCT => return self.connect(&self.endpoint()?),
+            QpType::UD | QpType::SRD | QpType::RAW_PACKET => QpState::RTS,
+            _ => QpState::INIT,
+        };
         self.advance_to(state, &self.local_attr(&self.local_port()?))
+    }
+
+    fn working_state(&self) -> QpState {
+        if self.qp_type() == QpType::DCT { QpState::RTR } else { QpState::RTS }
     }
 
     /// What a peer needs to reach it.
@@ -51,7 +60,7 @@ impl Qp {
     /// without end, 0.64 ms at a time.
     pub fn connection_attr(&self, remote: &Endpoint) -> Result<QpAttr> {
         let port = self.local_port()?;
-        let limits = &self.pd().context().attr().limits;
+        let limits = &self.context().attr().limits;
         Ok(self
             .local_attr(&port)
             .with_av(path(&port, remote))
@@ -91,25 +100,30 @@ impl Qp {
         Ok(())
     }
 
-    /// An address handle for datagrams from this QP to `remote`'s port.
+    /// An address handle for UD, DC or SRD requests from this QP to `remote`'s port.
     pub fn ah_to(&self, remote: &Endpoint) -> Result<Ah> {
-        self.pd().create_ah(&path(&self.local_port()?, remote))
+        let no_pd = || Error::new(Errno::EINVAL, "an XRC target has no PD").in_call("create_ah");
+        self.pd().ok_or_else(no_pd)?.create_ah(&path(&self.local_port()?, remote))
     }
 
     fn local_port(&self) -> Result<LocalPort> {
-        let context = self.pd().context();
+        let context = self.context();
         self.config()
             .selector
             .map_or_else(|| context.local_port(), |selector| selector.select(context))
     }
 
     fn local_attr(&self, port: &LocalPort) -> QpAttr {
-        let device = self.pd().context().attr();
-        let access = match (self.qp_type(), device.atomic_cap) {
-            (QpType::RC, AtomicCap::NONE) => Access::REMOTE_WRITE | Access::REMOTE_READ,
-            (QpType::RC, _) => Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC,
-            _ => Access::REMOTE_WRITE,
-        };
+        let device = self.context().attr();
+        let (qp_type, caps) = (self.qp_type(), device.caps);
+        let has_fetches = matches!(qp_type, QpType::RC | QpType::XRC_RECV | QpType::DCT);
+        let mut access = Access::REMOTE_WRITE;
+        access.set(Access::REMOTE_READ, has_fetches);
+        access.set(Access::REMOTE_ATOMIC, has_fetches && device.atomic_cap != AtomicCap::NONE);
+        if qp_type == QpType::RC {
+            access.set(Access::FLUSH_GLOBAL, caps.contains(DeviceCaps::FLUSH_GLOBAL));
+            access.set(Access::FLUSH_PERSISTENT, caps.contains(DeviceCaps::FLUSH_PERSISTENT));
+        }
         // Spread over the PSN space, so that a stray packet of another connection is not in sequence.
         let psn =
             self.config().psn.unwrap_or(Psn::new(self.qpn().0.wrapping_mul(0x9e37_79b1) >> 8));

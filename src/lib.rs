@@ -82,7 +82,8 @@ pub use verbsim_sim as sim;
 
 pub use endpoint::Endpoint;
 pub use handles::{
-    Ah, Batch, Channel, Context, Cq, CqConfig, Pd, Qp, QpConfig, Region, Rereg, Srq, cm, ethernet,
+    Ah, Batch, Channel, Context, Cq, CqConfig, DeviceMemory, Mr, Pd, Qp, QpConfig, Region,
+    RegionConfig, Rereg, Srq, ThreadDomain, Window, Xrcd, cm, ethernet,
 };
 #[cfg(feature = "sim")]
 pub use kit::run;

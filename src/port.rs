@@ -1,8 +1,8 @@
 //! Choosing a local port and GID, and the way back to a datagram's sender.
 
 use crate::{
-    Ah, AhAttr, Context, Errno, Error, GidEntry, GidType, GlobalRoute, Grh, Pd, PortAttr,
-    PortState, Result, Success, WcFlags,
+    Ah, AhAttr, Context, Errno, Error, GidEntry, GidType, GlobalRoute, Grh, LinkLayer, Pd,
+    PortAttr, PortState, Result, Success, WcFlags,
 };
 
 /// Which port and GID to use. What is left open is chosen each time, so it follows the device.
@@ -27,7 +27,7 @@ pub struct LocalPort {
     pub attr: PortAttr,
     /// The source GID.
     pub gid: GidEntry,
-    /// Whether paths from it get a global route: on Ethernet, or when a GID index was asked for.
+    /// Whether paths from it get a global route: on Ethernet and EFA, or when a GID index was asked for.
     pub uses_grh: bool,
 }
 
@@ -64,7 +64,8 @@ impl PortSelector {
             if let Some(&gid) =
                 gids.iter().filter(|entry| self.fits(entry)).min_by_key(|entry| rank(entry))
             {
-                let uses_grh = attr.grh_required || self.gid_index.is_some();
+                let has_no_lids = attr.link_layer != LinkLayer::INFINIBAND;
+                let uses_grh = has_no_lids || attr.grh_required || self.gid_index.is_some();
                 return Ok(LocalPort { number, attr, gid, uses_grh });
             }
             error.get_or_insert_with(|| self.no_gid(context, number, &gids));

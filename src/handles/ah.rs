@@ -28,6 +28,19 @@ impl Ah {
         unsafe { Destination::new(self.handle, self.pd.context().id(), qpn, qkey) }
     }
 
+    /// A DC target at the far end of the path, with its access key.
+    pub fn to_dct(&self, number: Qpn, key: u64) -> Destination<'_> {
+        let mut destination = self.to(number, 0);
+        destination.dc_key = key;
+        destination
+    }
+
+    /// Has DC requests on this path share their congestion control with a QP. It needs a global route.
+    pub fn map_to_qp(&self, qpn: Qpn) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.pd.context().verbs().map_ah_to_qp(self.handle, qpn) }
+    }
+
     /// Its name for [`Context::verbs`](crate::Context::verbs).
     pub fn handle(&self) -> AhHandle {
         self.handle

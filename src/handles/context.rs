@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::window::Windows;
 use crate::raw::{Source, Verbs};
 use crate::{
     AsyncEvent, Device, DeviceAttr, Errno, Error, GidEntry, LocalPort, PortAttr, PortSelector,
@@ -23,6 +24,7 @@ struct Inner {
     /// Unique in the process.
     id: Tag,
     last_tag: AtomicU64,
+    windows: Windows,
     /// When every wait fails. The test kit sets it where time is real.
     deadline: Option<Duration>,
 }
@@ -51,6 +53,7 @@ impl Context {
             selector,
             id: Tag(LAST_ID.fetch_add(1, Ordering::Relaxed)),
             last_tag: AtomicU64::new(0),
+            windows: Windows::default(),
             deadline: budget.map(|budget| verbs.now().saturating_add(budget)),
             verbs,
         })))
@@ -111,6 +114,20 @@ impl Context {
     #[inline]
     pub(super) fn id(&self) -> Tag {
         self.0.id
+    }
+
+    pub(super) fn windows(&self) -> &Windows {
+        &self.0.windows
+    }
+
+    pub(crate) fn probe_counters(&self) -> Result<()> {
+        // SAFETY: the handle is new.
+        unsafe { self.verbs().destroy_counters(self.verbs().create_counters()?) }
+    }
+
+    pub(crate) fn probe_cm(&self) -> Result<()> {
+        // SAFETY: the manager is dropped at once.
+        unsafe { self.verbs().connection_manager() }.map(drop)
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {

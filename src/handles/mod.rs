@@ -8,23 +8,34 @@ mod ah;
 pub mod cm;
 mod context;
 mod cq;
+mod device_memory;
 pub mod ethernet;
+mod mr;
+mod multicast;
 mod pages;
 mod pd;
 mod qp;
+mod qp_config;
 mod region;
 mod srq;
 mod wait;
+mod window;
+mod xrcd;
 
 use std::io::{self, Write};
 
 pub use ah::Ah;
 pub use context::Context;
 pub use cq::{Channel, Cq, CqConfig};
-pub use pd::Pd;
-pub use qp::{Batch, Qp, QpConfig};
-pub use region::{Region, Rereg};
+pub use device_memory::DeviceMemory;
+pub use mr::Mr;
+pub use pd::{Pd, ThreadDomain};
+pub use qp::{Batch, Qp};
+pub use qp_config::QpConfig;
+pub use region::{Region, RegionConfig, Rereg};
 pub use srq::Srq;
+pub use window::Window;
+pub use xrcd::Xrcd;
 
 use crate::Result;
 

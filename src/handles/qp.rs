@@ -1,115 +1,13 @@
 //! Queue pairs.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{Context, Cq, Pd, Srq, report_leak};
-use crate::raw::{QpHandle, QpInfo, QpInit};
+use super::multicast::Attachments;
+use super::{Context, Cq, Pd, QpConfig, Srq, Xrcd, report_leak};
+use crate::raw::{QpHandle, QpInfo};
 use crate::{
-    PortSelector, PostError, Psn, QpAttr, QpCaps, QpState, QpType, Qpn, Recv, Result, SendOps, Tag,
-    Wr,
+    Opcode, Operands, PostError, QpAttr, QpCaps, QpState, QpType, Qpn, Recv, Result, Tag, Wr,
 };
-
-/// A queue pair to create.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct QpConfig {
-    pub(crate) init: QpInit,
-    pub(crate) send_cq: Option<Cq>,
-    pub(crate) recv_cq: Option<Cq>,
-    pub(crate) srq: Option<Srq>,
-    pub(crate) selector: Option<PortSelector>,
-    pub(crate) psn: Option<Psn>,
-    pub(crate) qkey: u32,
-}
-
-impl QpConfig {
-    /// A QP for 64 sends and 64 receives, with 2 entries or 32 inline bytes each. It needs a CQ.
-    pub fn new(qp_type: QpType) -> Self {
-        let mut init = QpInit::default();
-        init.qp_type = qp_type;
-        init.caps = QpCaps {
-            max_send_wr: 64,
-            max_recv_wr: 64,
-            max_send_sge: 2,
-            max_recv_sge: 2,
-            max_inline_data: 32,
-        };
-        Self {
-            init,
-            send_cq: None,
-            recv_cq: None,
-            srq: None,
-            selector: None,
-            psn: None,
-            qkey: 0x1111_1111,
-        }
-    }
-
-    /// Sends all of its completions to `cq`.
-    pub fn cq(self, cq: &Cq) -> Self {
-        self.send_cq(cq).recv_cq(cq)
-    }
-
-    /// Sends the completions of its sends to `cq`.
-    pub fn send_cq(self, cq: &Cq) -> Self {
-        Self { send_cq: Some(cq.clone()), ..self }
-    }
-
-    /// Sends the completions of its receives to `cq`.
-    pub fn recv_cq(self, cq: &Cq) -> Self {
-        Self { recv_cq: Some(cq.clone()), ..self }
-    }
-
-    /// Takes its receives from `srq`.
-    pub fn srq(self, srq: &Srq) -> Self {
-        Self { srq: Some(srq.clone()), ..self }
-    }
-
-    /// How many sends and how many receives it holds.
-    pub fn depth(mut self, sends: u32, receives: u32) -> Self {
-        (self.init.caps.max_send_wr, self.init.caps.max_recv_wr) = (sends, receives);
-        self
-    }
-
-    /// How many scatter/gather entries a send and a receive may have.
-    pub fn sges(mut self, send: u32, receive: u32) -> Self {
-        (self.init.caps.max_send_sge, self.init.caps.max_recv_sge) = (send, receive);
-        self
-    }
-
-    /// How many bytes a send may carry inline.
-    pub fn inline(mut self, bytes: u32) -> Self {
-        self.init.caps.max_inline_data = bytes;
-        self
-    }
-
-    /// Completes every send, signalled or not.
-    pub fn signal_all(mut self) -> Self {
-        self.init.signal_all = true;
-        self
-    }
-
-    /// Lets it post batches of these operations; `EOPNOTSUPP` if the device or transport lacks one.
-    pub fn send_ops(mut self, send_ops: SendOps) -> Self {
-        self.init.send_ops = send_ops;
-        self
-    }
-
-    /// Connects it through this port and GID, in place of the context's.
-    pub fn port(self, selector: PortSelector) -> Self {
-        Self { selector: Some(selector), ..self }
-    }
-
-    /// Its first PSN. By default that follows from its number.
-    pub fn psn(self, psn: Psn) -> Self {
-        Self { psn: Some(psn), ..self }
-    }
-
-    /// The Q_Key that datagrams to it must carry. The default is `0x11111111`.
-    pub fn qkey(self, qkey: u32) -> Self {
-        Self { qkey, ..self }
-    }
-}
 
 /// A queue pair. Clones are the same QP. Dropping the last ends its requests without completions.
 #[derive(Clone, Debug)]
@@ -117,39 +15,60 @@ pub struct Qp(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    /// Also in `pd`; kept here to spare the posting path a step.
     context: Context,
-    pd: Pd,
+    pd: Option<Pd>,
     info: QpInfo,
-    /// Holds the CQs and the SRQ.
+    dct_number: OnceLock<Qpn>,
+    attachments: Attachments,
+    /// Holds what else it was made from.
     config: QpConfig,
 }
 
 impl Pd {
     /// Creates a QP, in RESET. `EINVAL` if it has no CQ, or asks for more than the device's limits.
     pub fn create_qp(&self, config: &QpConfig) -> Result<Qp> {
-        let (context, mut config) = (self.context(), config.clone());
+        Qp::create(self.context(), Some(self), config.clone())
+    }
+}
+
+impl Qp {
+    /// `pd` must be `context`'s.
+    pub(super) fn create(context: &Context, pd: Option<&Pd>, mut config: QpConfig) -> Result<Self> {
         for cq in config.send_cq.iter().chain(&config.recv_cq) {
             context.check_owns(cq.context().id(), "create_qp", "CQ")?;
         }
         if let Some(srq) = &config.srq {
             context.check_owns(srq.pd().context().id(), "create_qp", "SRQ")?;
         }
+        if let Some((owner, _)) = config.table {
+            context.check_owns(owner, "create_qp", "indirection table")?;
+        }
+        config.init.pd = pd.map(Pd::handle);
+        config.init.xrcd = config.xrcd.as_ref().map(Xrcd::handle);
         config.init.send_cq = config.send_cq.as_ref().map(Cq::handle);
         config.init.recv_cq = config.recv_cq.as_ref().map(Cq::handle);
         config.init.srq = config.srq.as_ref().map(Srq::handle);
-        config.init.pd = Some(self.handle());
         config.init.tag = context.fresh_tag();
         // SAFETY: every handle is this context's, and the QP keeps it alive.
         let info = unsafe { context.verbs().create_qp(&config.init) }?;
-        Ok(Qp(Arc::new(Inner { context: context.clone(), pd: self.clone(), info, config })))
+        Ok(Self::adopt(context, pd, info, config))
     }
-}
 
-impl Qp {
-    /// Its number.
+    /// Takes over a handle that `context` has just returned.
+    pub(super) fn adopt(
+        context: &Context,
+        pd: Option<&Pd>,
+        info: QpInfo,
+        config: QpConfig,
+    ) -> Self {
+        let (context, pd, (dct_number, attachments)) =
+            (context.clone(), pd.cloned(), Default::default());
+        Self(Arc::new(Inner { context, pd, info, dct_number, attachments, config }))
+    }
+
+    /// Its number. A DCT has 0 until it is in RTR.
     pub fn qpn(&self) -> Qpn {
-        self.0.info.qpn
+        self.0.dct_number.get().copied().unwrap_or(self.0.info.qpn)
     }
 
     /// Its transport.
@@ -167,9 +86,15 @@ impl Qp {
         self.0.config.init.tag
     }
 
-    /// Its protection domain.
-    pub fn pd(&self) -> &Pd {
-        &self.0.pd
+    /// Its protection domain. An XRC target has none.
+    pub fn pd(&self) -> Option<&Pd> {
+        self.0.pd.as_ref()
+    }
+
+    /// The context that it is on.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
     }
 
     /// Its name for [`Context::verbs`].
@@ -182,11 +107,29 @@ impl Qp {
         &self.0.config
     }
 
+    pub(super) fn attachments(&self) -> &Attachments {
+        &self.0.attachments
+    }
+
     /// One `ibv_modify_qp`, with exactly these attributes. A missing or surplus one, or a
     /// transition that does not exist, gives `EINVAL`, and the error names it.
     pub fn modify(&self, attr: &QpAttr) -> Result<()> {
+        let verbs = self.0.context.verbs();
         // SAFETY: the handle is live.
-        unsafe { self.0.context.verbs().modify_qp(self.handle(), attr) }
+        unsafe {
+            verbs.modify_qp(self.handle(), attr)?;
+            if self.qp_type() == QpType::DCT && attr.state == QpState::RTR {
+                _ = self.0.dct_number.set(verbs.dct_number(self.handle())?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets a DCI's stream run again after an error; `EINVAL` if it is not in error, and
+    /// `EOPNOTSUPP` once the QP has left RTS. Poll the stream's flushed requests first.
+    pub fn reset_stream(&self, stream: u16) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.0.context.verbs().reset_stream(self.handle(), stream) }
     }
 
     /// Its attributes.
@@ -201,17 +144,30 @@ impl Qp {
     }
 
     /// Posts one send request; `ENOMEM` if the queue is full, and an error before RTS.
+    ///
+    /// It goes as a list, but as a batch where only a batch may hold it: on a DCI, and for a flush,
+    /// an atomic write, or SRD's reads and writes.
     #[inline]
     pub fn post(&self, request: Wr<'_>) -> Result<()> {
+        let needs_batch = match (self.qp_type(), request.opcode) {
+            (QpType::SRD, Opcode::SEND | Opcode::SEND_WITH_IMM) => false,
+            (QpType::DCI | QpType::SRD, _) | (_, Opcode::FLUSH | Opcode::ATOMIC_WRITE) => true,
+            _ => false,
+        };
+        if needs_batch {
+            return self.post_batch(&[request]);
+        }
         Ok(self.post_list(&[request])?)
     }
 
     /// Posts send requests, up to the first bad one. Those before it run.
     #[inline]
     pub fn post_list(&self, requests: &[Wr<'_>]) -> Result<(), PostError> {
-        let foreign = self.check_destinations("post_send", requests).err();
+        let foreign = requests.iter().enumerate().find_map(|(index, request)| {
+            Some(PostError::new(index, self.check_borrowed("post_send", request).err()?))
+        });
         let ours = &requests[..foreign.as_ref().map_or(requests.len(), PostError::index)];
-        // SAFETY: the handle is live, and so are the address handles, which are this context's.
+        // SAFETY: the handle is live, and so is what the requests borrow, which is this context's.
         unsafe { self.0.context.verbs().post_send(self.handle(), ours) }?;
         foreign.map_or(Ok(()), Err)
     }
@@ -234,13 +190,22 @@ impl Qp {
         unsafe { self.0.context.verbs().post_recv(self.handle(), requests) }
     }
 
+    fn post_batch(&self, requests: &[Wr<'_>]) -> Result<()> {
+        requests.iter().try_for_each(|request| self.check_borrowed("post_batch", request))?;
+        // SAFETY: the handle is live, and so is what the requests borrow, which is this context's.
+        unsafe { self.0.context.verbs().post_batch(self.handle(), requests) }
+    }
+
     #[inline]
-    fn check_destinations(&self, call: &'static str, requests: &[Wr<'_>]) -> Result<(), PostError> {
-        for (index, request) in requests.iter().enumerate() {
-            if let Some(to) = request.destination {
-                let owned = self.0.context.check_owns(to.owner(), call, "address handle");
-                owned.map_err(|error| PostError::new(index, error))?;
-            }
+    pub(super) fn check_borrowed(&self, call: &'static str, request: &Wr<'_>) -> Result<()> {
+        let context = &self.0.context;
+        if let Some(to) = &request.destination {
+            context.check_owns(to.owner(), call, "address handle")?;
+        }
+        if let Operands::Bind(bind) = &request.operands {
+            let [window, region] = bind.owners();
+            context.check_owns(window, call, "window")?;
+            context.check_owns(region, call, "region")?;
         }
         Ok(())
     }
@@ -249,7 +214,10 @@ impl Qp {
 impl Drop for Inner {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and this was its last holder.
-        report_leak(unsafe { self.context.verbs().destroy_qp(self.info.handle) });
+        unsafe {
+            self.attachments.detach_all(&self.context, self.info.handle);
+            report_leak(self.context.verbs().destroy_qp(self.info.handle));
+        }
     }
 }
 
@@ -294,8 +262,6 @@ impl<'a> Batch<'a> {
 
     /// Posts every request, or on any error none.
     pub fn commit(self) -> Result<()> {
-        self.qp.check_destinations("post_batch", &self.requests)?;
-        // SAFETY: the handle is live, and so are the address handles, which are this context's.
-        unsafe { self.qp.0.context.verbs().post_batch(self.qp.handle(), &self.requests) }
+        self.qp.post_batch(&self.requests)
     }
 }

@@ -1,27 +1,22 @@
-//! Memory regions.
+//! Memory regions that the program can read and write.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Deref, RangeBounds};
 
 use parking_lot::RwLock;
 
 use super::pages::Pages;
-use super::{Pd, report_leak};
-use crate::raw::{MrChange, MrHandle, MrInfo, MrInit};
-use crate::{Access, Errno, Error, Lkey, RemoteAddr, Result, Rkey, Sge};
+use super::{Mr, Pd};
+use crate::raw::{MrChange, MrInit, MrSource};
+use crate::{Access, Errno, Error, Result};
 
-/// Registered memory.
+/// Registered memory. Its keys and addresses are those of the [`Mr`] that it dereferences to.
 ///
 /// A peer may write it at any time, so it lends no reference: it copies in and out. Dropping it
-/// revokes its keys before its pages are freed, so a request that still names it only fails.
+/// revokes its keys before its pages are freed.
 #[derive(Debug)]
 pub struct Region {
-    pd: Pd,
-    info: MrInfo,
-    access: Access,
+    mr: Mr,
     start: *mut u8,
-    len: usize,
-    /// What it frees: nothing if the memory is foreign, and more after a failed re-registration.
-    pages: Vec<Pages>,
     /// Keeps this program's own copies from racing with each other.
     copying: RwLock<()>,
 }
@@ -30,6 +25,42 @@ pub struct Region {
 unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
+
+impl Deref for Region {
+    type Target = Mr;
+
+    fn deref(&self) -> &Mr {
+        &self.mr
+    }
+}
+
+/// A region to allocate and register.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RegionConfig {
+    len: usize,
+    access: Access,
+    iova: Option<u64>,
+    extended: bool,
+}
+
+impl RegionConfig {
+    /// `len` zeroed bytes. With `ON_DEMAND` they take memory only once touched, and with `HUGETLB`
+    /// too they lie in huge pages, which a real device needs the system to have reserved.
+    pub fn new(len: usize, access: Access) -> Self {
+        Self { len, access, iova: None, extended: false }
+    }
+
+    /// The address by which requests name its first byte.
+    pub fn iova(self, iova: u64) -> Self {
+        Self { iova: Some(iova), ..self }
+    }
+
+    /// Registers it through `ibv_reg_mr_ex`; `EOPNOTSUPP` if the library is too old for that.
+    pub fn extended(self) -> Self {
+        Self { extended: true, ..self }
+    }
+}
 
 /// What [`Region::reregister`] changes. At least one thing must.
 #[derive(Clone, Debug, Default)]
@@ -65,7 +96,7 @@ impl Rereg {
 impl Pd {
     /// Registers `len` zeroed bytes. Remote writes and atomics need `LOCAL_WRITE` too, or `EINVAL`.
     pub fn region(&self, len: usize, access: Access) -> Result<Region> {
-        self.allocate(len, access, None)
+        self.create_region(RegionConfig::new(len, access))
     }
 
     /// Registers a copy of `bytes`.
@@ -76,16 +107,18 @@ impl Pd {
 
     /// Registers `len` zeroed bytes, the first of which requests name as `iova`.
     pub fn region_at(&self, iova: u64, len: usize, access: Access) -> Result<Region> {
-        self.allocate(len, access, Some(iova))
+        self.create_region(RegionConfig::new(len, access).iova(iova))
     }
 
-    fn allocate(&self, len: usize, access: Access, iova: Option<u64>) -> Result<Region> {
-        let pages = Pages::new(len, iova)?;
+    /// Allocates and registers a region, with more settings.
+    pub fn create_region(&self, config: RegionConfig) -> Result<Region> {
+        let RegionConfig { len, access, iova, extended } = config;
+        let pages = Pages::new(self.context(), len, access, iova)?;
         let mut init = MrInit::new(pages.start(), len, access);
-        init.iova = iova;
+        (init.iova, init.extended) = (iova, extended);
         // SAFETY: the pages are nobody else's, and the region frees them only once deregistered.
         let mut region = unsafe { self.register(&init) }?;
-        region.pages.push(pages);
+        region.mr.memory.pages.push(pages);
         Ok(region)
     }
 
@@ -93,83 +126,24 @@ impl Pd {
     ///
     /// # Safety
     ///
-    /// Until the region has been dropped, the memory must stay valid for reads and writes, no
-    /// reference to it may be live while a request or the region uses it, and nothing else may
-    /// write it during the region's own copies. If the region is leaked, that holds for ever.
+    /// Until the region and every window that was bound to it have been dropped, the memory must
+    /// stay valid for reads and writes, no reference to it may be live while a request or the
+    /// region uses it, and nothing else may write it during the region's own copies. If the region
+    /// is leaked, that holds for ever.
     pub unsafe fn register(&self, init: &MrInit) -> Result<Region> {
-        let crate::raw::MrSource::Host(start) = init.source else {
-            return Err(Error::new(Errno::EINVAL, "not host memory").in_call("reg_mr"));
+        let MrSource::Host(start) = init.source else {
+            let cause = "a Region needs host memory; use register_mr";
+            return Err(Error::new(Errno::EINVAL, cause).in_call("reg_mr"));
         };
-        Ok(Region {
-            // SAFETY: the handle is live, and the caller vouches for the memory.
-            info: unsafe { self.context().verbs().reg_mr(self.handle(), init) }?,
-            pd: self.clone(),
-            access: init.access,
-            start,
-            len: init.len,
-            pages: Vec::new(),
-            copying: RwLock::new(()),
-        })
+        // SAFETY: the caller's promise.
+        Ok(Region { mr: unsafe { self.register_mr(init) }?, start, copying: RwLock::new(()) })
     }
 }
 
 impl Region {
-    /// Its size in bytes.
-    #[allow(clippy::len_without_is_empty, reason = "devices refuse empty regions")]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Its rights.
-    pub fn access(&self) -> Access {
-        self.access
-    }
-
-    /// The address by which requests name its first byte.
-    pub fn iova(&self) -> u64 {
-        self.info.iova
-    }
-
-    /// Its key for local requests.
-    pub fn lkey(&self) -> Lkey {
-        self.info.lkey
-    }
-
-    /// Its key for peers.
-    pub fn rkey(&self) -> Rkey {
-        self.info.rkey
-    }
-
-    /// Its protection domain.
-    pub fn pd(&self) -> &Pd {
-        &self.pd
-    }
-
-    /// Its name for [`Context::verbs`](crate::Context::verbs).
-    pub fn handle(&self) -> MrHandle {
-        self.info.handle
-    }
-
     /// Its first byte, for access without a copy. The device may be using the memory meanwhile.
     pub fn as_ptr(&self) -> *mut u8 {
         self.start
-    }
-
-    /// What a peer needs to reach its first byte.
-    pub fn remote(&self) -> RemoteAddr {
-        RemoteAddr { addr: self.iova(), rkey: self.rkey() }
-    }
-
-    /// An entry for a request. A range that is not inside the region is passed on, for the device
-    /// to fail; one that is reversed or exceeds 4 GiB gets the largest length.
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> Sge {
-        let (start, end) = self.bounds(range);
-        let len = end.checked_sub(start).and_then(|len| u32::try_from(len).ok());
-        Sge {
-            addr: self.iova().wrapping_add(start as u64),
-            len: len.unwrap_or(u32::MAX),
-            lkey: self.lkey(),
-        }
     }
 
     /// Fills `into` from `offset` on. On a seeded fabric this moves time, as an empty poll does,
@@ -203,6 +177,26 @@ impl Region {
         unsafe { self.pd.context().verbs().write_memory(bytes, self.start.add(offset)) }
     }
 
+    /// Gives the pages that `range` touches back to the system, as `MADV_DONTNEED` does. They then
+    /// hold zeros, and the device faults on them again. Only for regions made with `ON_DEMAND`.
+    pub fn discard(&self, range: impl RangeBounds<usize>) -> Result<()> {
+        let (start, end) = self.bounds(range);
+        self.check_range("discard", start, end)?;
+        let is_paged = self.access.contains(Access::ON_DEMAND);
+        let pages = self.memory.pages.iter().find(|pages| is_paged && pages.start() == self.start);
+        let Some((first, len)) = pages.and_then(|pages| pages.discardable(start, end - start))
+        else {
+            let cause = "only a region that was allocated with ON_DEMAND can give pages back";
+            return Err(Error::new(Errno::EINVAL, cause).in_call("discard"));
+        };
+        if start == end {
+            return Ok(());
+        }
+        let _exclusive = self.copying.write();
+        // SAFETY: the pages are whole, private and the region's, and the lock keeps its copies out.
+        unsafe { self.pd.context().verbs().discard_memory(first, len) }
+    }
+
     /// Changes the registration. Take keys and iova anew afterwards. After a failure the contents
     /// are still there, but the device may no longer honour the keys.
     pub fn reregister(&mut self, change: Rereg) -> Result<()> {
@@ -213,35 +207,23 @@ impl Region {
         let mut raw = MrChange::default();
         raw.pd = change.pd.as_ref().map(Pd::handle);
         raw.access = change.access;
+        let mr = &mut self.mr;
+        let access = change.access.unwrap_or(mr.access);
         if let Some(len) = change.len {
-            let pages = Pages::new(len, None)?;
+            let pages = Pages::new(&context, len, access, None)?;
             raw.memory = Some((pages.start(), len));
-            self.pages.push(pages);
+            mr.memory.pages.push(pages);
         }
         // SAFETY: the handles are live, `&mut self` excludes other calls, and `pages` keeps both
         // the old and the new memory until the device is known to have let go of one.
-        self.info = unsafe { context.verbs().rereg_mr(self.handle(), &raw) }?;
+        mr.info = unsafe { context.verbs().rereg_mr(mr.handle(), &raw) }?;
         if let Some(memory) = raw.memory {
-            (self.start, self.len) = memory;
-            self.pages.drain(..self.pages.len() - 1);
+            (self.start, mr.len) = memory;
+            mr.memory.pages.drain(..mr.memory.pages.len() - 1);
         }
-        self.access = change.access.unwrap_or(self.access);
-        self.pd = change.pd.unwrap_or_else(|| self.pd.clone());
+        mr.access = access;
+        mr.pd = change.pd.unwrap_or_else(|| mr.pd.clone());
         Ok(())
-    }
-
-    fn bounds(&self, range: impl RangeBounds<usize>) -> (usize, usize) {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&start) => start.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => self.len,
-        };
-        (start, end)
     }
 
     fn check_range(&self, call: &'static str, start: usize, end: usize) -> Result<()> {
@@ -250,17 +232,5 @@ impl Region {
         }
         let cause = format!("{start}..{end} is not inside a region of {} bytes", self.len);
         Err(Error::new(Errno::EINVAL, cause).in_call(call))
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        // SAFETY: the handle is live, and this is its only holder.
-        let deregistered = unsafe { self.pd.context().verbs().dereg_mr(self.handle()) };
-        if deregistered.is_err() {
-            // The device may still reach them.
-            std::mem::forget(std::mem::take(&mut self.pages));
-        }
-        report_leak(deregistered);
     }
 }

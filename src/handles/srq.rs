@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Pd, report_leak};
+use super::{Cq, Pd, Xrcd, report_leak};
 use crate::raw::{SrqHandle, SrqInit};
-use crate::{PostError, Recv, Result, SrqAttr, SrqChange, Tag};
+use crate::{PostError, Recv, Result, SrqAttr, SrqChange, Srqn, Tag};
 
 /// A receive queue that many QPs draw from. Clones are the same queue.
 ///
@@ -17,16 +17,29 @@ struct Inner {
     pd: Pd,
     handle: SrqHandle,
     tag: Tag,
+    _xrc: Option<(Xrcd, Cq)>,
 }
 
 impl Pd {
     /// Creates a shared receive queue for at least `max_wr` requests of `max_sge` entries.
     pub fn create_srq(&self, max_wr: u32, max_sge: u32) -> Result<Srq> {
+        self.create_any_srq(max_wr, max_sge, None)
+    }
+
+    /// Creates one that `xrcd`'s target QPs serve by its [number](Srq::number), completing on `cq`.
+    pub fn create_xrc_srq(&self, xrcd: &Xrcd, cq: &Cq, max_wr: u32, max_sge: u32) -> Result<Srq> {
+        self.context().check_owns(xrcd.context().id(), "create_srq", "XRC domain")?;
+        self.context().check_owns(cq.context().id(), "create_srq", "CQ")?;
+        self.create_any_srq(max_wr, max_sge, Some((xrcd.clone(), cq.clone())))
+    }
+
+    fn create_any_srq(&self, max_wr: u32, max_sge: u32, xrc: Option<(Xrcd, Cq)>) -> Result<Srq> {
         let mut init = SrqInit::default();
         (init.max_wr, init.max_sge, init.tag) = (max_wr, max_sge, self.context().fresh_tag());
-        // SAFETY: the handle is live.
+        init.xrc = xrc.as_ref().map(|(xrcd, cq)| (xrcd.handle(), cq.handle()));
+        // SAFETY: every handle is this context's, and the SRQ keeps it alive.
         let handle = unsafe { self.context().verbs().create_srq(self.handle(), &init) }?;
-        Ok(Srq(Arc::new(Inner { pd: self.clone(), handle, tag: init.tag })))
+        Ok(Srq(Arc::new(Inner { pd: self.clone(), handle, tag: init.tag, _xrc: xrc })))
     }
 }
 
@@ -52,6 +65,12 @@ impl Srq {
     pub fn query(&self) -> Result<SrqAttr> {
         // SAFETY: the handle is live.
         unsafe { self.pd().context().verbs().query_srq(self.handle()) }
+    }
+
+    /// An XRC SRQ's number, for [`Wr::to_srq`](crate::Wr::to_srq).
+    pub fn number(&self) -> Result<Srqn> {
+        // SAFETY: the handle is live.
+        unsafe { self.pd().context().verbs().srq_number(self.handle()) }
     }
 
     /// What its events call it.

@@ -7,6 +7,7 @@ mod hardware;
 mod harness;
 mod need;
 mod net;
+mod probe;
 mod settings;
 #[cfg(feature = "sim")]
 mod sweep;

@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use super::need::{Plan, shortfall};
 use super::settings::Settings;
 use super::{Net, Test};
-use crate::sim::{Fabric, Mode, Profile};
+use crate::sim::{Fabric, FabricBuilder, Mode, Profile};
 use crate::{Errno, Error, Result};
 
 /// Runs `body` on the simulator, from an ordinary `#[test]`. It is [`Test::run`] with the defaults.
@@ -39,6 +39,11 @@ impl Test {
         self.sweep(&settings, &profiles, thread.name().filter(|&name| name != "main"), body)
     }
 
+    fn fabric(&self) -> FabricBuilder {
+        let is_privileged = self.needs.iter().any(|need| need.takes_privilege());
+        Fabric::builder().time_budget(self.time_budget).privileged(is_privileged)
+    }
+
     /// The profiles to run on.
     pub(super) fn plan(&self, settings: &Settings) -> Result<Plan<Vec<Profile>>> {
         let is_asked_for = |profile: &Profile| {
@@ -53,7 +58,7 @@ impl Test {
         };
         let (mut fitting, mut reasons) = (Vec::new(), Vec::new());
         for profile in candidates {
-            let context = Net::simulated(&Fabric::new(0), profile.clone())?.host(0)?;
+            let context = Net::simulated(&self.fabric().build()?, profile.clone())?.host(0)?;
             match shortfall(&format!("profile {}", profile.name()), &self.needs, |need| {
                 need.is_met(&context)
             })? {
@@ -103,8 +108,7 @@ impl Test {
         seed: u64,
         body: &impl AsyncFn(Net) -> Result<()>,
     ) -> Result<()> {
-        let fabric =
-            Fabric::builder().seed(seed).mode(mode).time_budget(self.time_budget).build()?;
+        let fabric = self.fabric().seed(seed).mode(mode).build()?;
         // A seeded fabric keeps its own budget, and says more when that runs out.
         let budget = (mode != Mode::Seeded).then_some(self.time_budget);
         let net = Net::simulated_for(&fabric, profile.clone().into(), budget)?;

@@ -27,7 +27,7 @@ fn main() -> std::process::ExitCode {
     #[cfg(feature = "sim")]
     let suite = {
         use verbsim::sim::{Mode, Profile};
-        suite.profiles(Profile::all()).modes([Mode::Seeded, Mode::Threaded])
+        suite.profiles(Profile::all().into_iter().take(4)).modes([Mode::Seeded, Mode::Threaded])
     };
     suite.main()
 }

@@ -170,7 +170,8 @@ async fn a_failed_or_dropped_batch_posts_nothing(net: Net) -> Result<()> {
     };
     assert_bad_send(commit(vec![Wr::write(too_many(caps.max_send_sge), nowhere)]));
     assert_eq!(commit(vec![empty_write(1); caps.max_send_wr as usize]), Errno::ENOMEM);
-    assert_eq!(commit(vec![empty_send(1)]), Errno::EOPNOTSUPP);
+    // No provider fills this operation's slot unasked.
+    assert_eq!(commit(vec![Wr::atomic_write([0; 8], nowhere)]), Errno::EOPNOTSUPP);
     client.qp.batch().push(empty_write(1));
 
     client.qp.post(empty_write(2))?;

@@ -131,7 +131,7 @@ pub async fn ends_up_in(qp: &Qp, state: QpState) -> Result<()> {
         if qp.state()? != QpState::RTS {
             break;
         }
-        qp.pd().context().sleep(Duration::from_millis(1)).await?;
+        qp.context().sleep(Duration::from_millis(1)).await?;
     }
     assert_eq!(qp.state()?, state);
     Ok(())

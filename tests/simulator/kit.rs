@@ -27,7 +27,7 @@ fn every_seed_runs_on_every_fitting_profile_and_threaded_once() -> Result<()> {
     let runs = RefCell::new(Vec::new());
     let test = Test::new()
         .seeds(3)
-        .needs([Need::Sqd])
+        .needs([Need::Sqd, Need::Xrc])
         .profiles(Profile::all())
         .modes([Mode::Seeded, Mode::Threaded]);
     test.run(async |net| {

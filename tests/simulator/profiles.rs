@@ -1,7 +1,7 @@
 //! Limits, what is not modelled, and the choices that each profile makes where NICs differ.
 
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{AtomicCap, DeviceCaps, Gid, MigState, Need, Opcode, SendOps, SrqChange};
+use verbsim::{AtomicCap, DeviceCaps, MigState, Need, QpFlags, SendOps, SrqChange};
 
 use crate::support::*;
 
@@ -154,19 +154,13 @@ fn a_limit_that_the_protocol_cannot_hold_is_refused() {
 #[test]
 fn what_is_not_modelled_says_so_and_is_not_advertised() -> Result<()> {
     let (client, _server) = net(Profile::ib()).rc_pair()?;
-    let mut multicast = client.qp.query()?.av;
-    multicast.grh = Some(verbsim::GlobalRoute::new(Gid([0xff; 16]), 0));
     for refused in [
-        errno(client.region(8, Access::ON_DEMAND)),
-        errno(client.region(8, Access::ZERO_BASED)),
-        errno(client.region(8, Access::FLUSH_GLOBAL)),
-        errno(client.pd.create_qp(&QpConfig::new(QpType(9)).cq(&client.cq))),
+        errno(client.pd.create_qp(&QpConfig::new(QpType(7)).cq(&client.cq))),
+        errno(client.pd.create_qp(&rc().cq(&client.cq).flags(QpFlags::from_bits_retain(1 << 10)))),
         errno(
-            client.pd.create_qp(&rc().cq(&client.cq).send_ops(SendOps::from_bits_retain(1 << 8))),
+            client.pd.create_qp(&rc().cq(&client.cq).send_ops(SendOps::from_bits_retain(1 << 13))),
         ),
-        errno(client.qp.post(Wr::new(Opcode::SEND_WITH_INV, SgList::empty()))),
         errno(client.qp.modify(&QpAttr::new().with_path_mig_state(MigState::REARM))),
-        errno(client.pd.create_ah(&multicast)),
     ] {
         assert_eq!(refused, Errno::EOPNOTSUPP);
     }

@@ -89,9 +89,9 @@ fn gids_come_link_local_first_and_v1_before_v2() -> Result<()> {
     assert_eq!((event.kind, event.subject), (EventKind::GID_CHANGE, Subject::Port(1)));
     let mut path = node.qp.connection_attr(&node.qp.endpoint()?)?.av;
     path.grh.as_mut().unwrap().sgid_index = 3;
-    assert_eq!(errno(node.qp.pd().create_ah(&path)), Errno::ENODATA);
+    assert_eq!(errno(node.qp.pd().unwrap().create_ah(&path)), Errno::ENODATA);
     path.grh.as_mut().unwrap().sgid_index = 255;
-    assert_eq!(errno(node.qp.pd().create_ah(&path)), Errno::EINVAL);
+    assert_eq!(errno(node.qp.pd().unwrap().create_ah(&path)), Errno::EINVAL);
 
     node.device.add_address(1, "10.2.0.5/24")?;
     assert_eq!(table(&node)[2..4], ["2 ROCE_V1 10.2.0.5", "3 ROCE_V2 10.2.0.5"]);
@@ -226,8 +226,8 @@ fn a_path_mtu_over_the_ports_loses_only_long_packets() -> Result<()> {
     )?;
     write_with(&nodes, |_, attr| attr.path_mtu = Mtu::MTU_4096)?.success()?;
     let (from, to) = (
-        nodes[0].qp.pd().region(2000, Access::empty())?,
-        nodes[1].qp.pd().region(2000, Access::FULL)?,
+        nodes[0].qp.pd().unwrap().region(2000, Access::empty())?,
+        nodes[1].qp.pd().unwrap().region(2000, Access::FULL)?,
     );
     nodes[0].qp.post(Wr::write(from.slice(..), to.remote()))?;
     assert_silence(nodes[0].cq.wait()?, "a packet of 2000 bytes exceeds a port's MTU of 1024");

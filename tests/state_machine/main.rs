@@ -8,6 +8,7 @@ mod ledger;
 mod oracle;
 mod rig;
 mod steps;
+mod work_queues;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

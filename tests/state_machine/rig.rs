@@ -68,7 +68,7 @@ impl Rig {
             Action::PostRecv => this.qp.post_recv(Recv::new(this.memory.slice(..)).id(id)),
             Action::PollSend => this.cqs[0].poll(&mut polled, usize::MAX).map(drop),
             Action::PollRecv => this.cqs[1].poll(&mut polled, usize::MAX).map(drop),
-            Action::Replace => this.qp.pd().create_qp(&this.config).map(|qp| {
+            Action::Replace => this.memory.pd().create_qp(&this.config).map(|qp| {
                 (self.sides[side].qp, self.sides[side].state) = (qp, QpState::RESET);
             }),
         };

@@ -68,6 +68,11 @@ numbers! {
     CountersHandle(u64);
 }
 
+impl Qpn {
+    /// Where every multicast datagram goes.
+    pub const MULTICAST: Self = Self(0xff_ffff);
+}
+
 /// A packet sequence number: 24 bits that wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Psn(u32);

@@ -75,7 +75,7 @@ open_enum! {
     Advice(u32) {
         PREFETCH = 0 => "For reading: a write still faults.",
         PREFETCH_WRITE = 1 => "For reading and writing.",
-        PREFETCH_NO_FAULT = 2 => "For reading, and only the pages that the CPU already has.",
+        PREFETCH_NO_FAULT = 2 => "Only the pages that the CPU already has, as it has them.",
     }
 }
 

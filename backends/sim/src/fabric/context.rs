@@ -7,17 +7,20 @@ use std::task::Waker;
 use std::time::Duration;
 
 use verbsim_api::{
-    AhAttr, AhHandle, Arm, AsyncEvent, ChannelHandle, Completion, CqHandle, CqInit, DeviceAttr,
-    Errno, Error, GidEntry, MrChange, MrHandle, MrInfo, MrInit, PdHandle, PortAttr, PostError,
-    QpAttr, QpHandle, QpInfo, QpInit, Recv, Result, Source, SrqAttr, SrqChange, SrqHandle, SrqInit,
-    Tag, Verbs, WatchId, Wr,
+    Advice, AdviseFlags, AhAttr, AhHandle, Arm, AsyncEvent, ChannelHandle, Completion, CounterKind,
+    CountersHandle, CqHandle, CqInit, DeviceAttr, DmHandle, Errno, Error, FlowHandle, FlowRule,
+    Gid, GidEntry, Lid, MrChange, MrHandle, MrInfo, MrInit, MwHandle, PdHandle, PortAttr,
+    PostError, QpAttr, QpHandle, QpInfo, QpInit, Qpn, RateLimit, Recv, Result, Rkey, Sge, Source,
+    SrqAttr, SrqChange, SrqHandle, SrqInit, Srqn, TableHandle, Tag, TdHandle, Verbs, WatchId,
+    WindowType, WqChange, WqHandle, WqInfo, WqInit, Wr, XrcdHandle, XrcdInit, cm,
 };
 
 use super::network::Network;
+use super::process_memory;
 use super::shared::Shared;
 use super::watchers::Awaited;
 use super::world::World;
-use crate::model::{ContextId, Io, Nic, Queue, Time};
+use crate::model::{ContextId, FileId, Io, Nic, Queue, Span, Time};
 
 pub(super) struct SimContext {
     shared: Arc<Shared>,
@@ -46,6 +49,15 @@ impl SimContext {
         work: impl FnOnce(&mut Nic) -> Result<T>,
     ) -> Result<T> {
         self.call(call, |world| work(self.nic(world)))
+    }
+
+    /// The same, for one that needs the model's surroundings.
+    fn instant_with_io<T>(
+        &self,
+        call: &'static str,
+        work: impl FnOnce(&mut Nic, &mut Io) -> Result<T>,
+    ) -> Result<T> {
+        self.call(call, |world| work(&mut world.nics[self.nic as usize], &mut world.io))
     }
 
     /// A verb that can race with posted work. Any thread may call one, so that handles drop anywhere.
@@ -108,7 +120,7 @@ impl SimContext {
 
 impl Drop for SimContext {
     fn drop(&mut self) {
-        self.shared.with(|world| self.nic(world).close(self.id));
+        self.shared.with(|world| world.nics[self.nic as usize].close(&mut world.io, self.id));
     }
 }
 
@@ -143,22 +155,98 @@ unsafe impl Verbs for SimContext {
         self.instant("dealloc_pd", |nic| nic.dealloc_pd(pd))
     }
 
+    fn alloc_td(&self) -> Result<TdHandle> {
+        self.instant("alloc_td", |nic| nic.alloc_td(self.id))
+    }
+
+    unsafe fn dealloc_td(&self, td: TdHandle) -> Result<()> {
+        self.instant("dealloc_td", |nic| nic.dealloc_td(td))
+    }
+
+    unsafe fn alloc_parent_domain(&self, pd: PdHandle, td: Option<TdHandle>) -> Result<PdHandle> {
+        self.instant("alloc_parent_domain", |nic| nic.alloc_parent_domain(pd, td))
+    }
+
     unsafe fn reg_mr(&self, pd: PdHandle, init: &MrInit) -> Result<MrInfo> {
-        self.instant("reg_mr", |nic| nic.reg_mr(pd, init))
+        self.instant_with_io("reg_mr", |nic, io| nic.reg_mr(io, pd, init))
     }
 
     unsafe fn rereg_mr(&self, mr: MrHandle, change: &MrChange) -> Result<MrInfo> {
-        self.slow("rereg_mr", |nic, _, _| nic.rereg_mr(mr, change))
+        self.slow("rereg_mr", |nic, io, _| nic.rereg_mr(io, mr, change))
     }
 
     unsafe fn dereg_mr(&self, mr: MrHandle) -> Result<()> {
         self.slow("dereg_mr", |nic, _, _| nic.dereg_mr(mr))
     }
 
+    unsafe fn advise_mr(
+        &self,
+        pd: PdHandle,
+        advice: Advice,
+        flags: AdviseFlags,
+        ranges: &[Sge],
+    ) -> Result<()> {
+        self.call("advise_mr", |world| {
+            world.check_driver()?;
+            let nic = &mut world.nics[self.nic as usize];
+            nic.advise_mr(&mut world.io, pd, (advice, flags), ranges).map(|took| world.spend(took))
+        })
+    }
+
+    unsafe fn discard_memory(&self, start: *mut u8, len: usize) -> Result<()> {
+        self.call("discard", |world| {
+            world.check_driver()?;
+            // SAFETY: the caller vouches for the pages, and the lock keeps the model out of them.
+            let pages = unsafe { process_memory::discard(start, len) };
+            world.on_host_of(self.nic, |nic| nic.invalidate(pages));
+            Ok(())
+        })
+    }
+
+    fn needs_real_huge_pages(&self) -> bool {
+        false
+    }
+
+    fn alloc_dm(&self, len: usize, log_align: u32) -> Result<DmHandle> {
+        self.instant("alloc_dm", |nic| nic.alloc_dm(self.id, len, log_align))
+    }
+
+    unsafe fn free_dm(&self, dm: DmHandle) -> Result<()> {
+        self.instant("free_dm", |nic| nic.free_dm(dm))
+    }
+
+    unsafe fn read_dm(&self, dm: DmHandle, offset: u64, into: &mut [u8]) -> Result<()> {
+        self.call("memcpy_from_dm", |world| {
+            world.nics[self.nic as usize].read_dm(&mut world.io, dm, offset, into)?;
+            world.idle()
+        })
+    }
+
+    unsafe fn write_dm(&self, dm: DmHandle, offset: u64, from: &[u8]) -> Result<()> {
+        self.instant_with_io("memcpy_to_dm", |nic, io| nic.write_dm(io, dm, offset, from))
+    }
+
+    unsafe fn alloc_mw(&self, pd: PdHandle, kind: WindowType) -> Result<(MwHandle, Rkey)> {
+        self.instant("alloc_mw", |nic| nic.alloc_mw(pd, kind))
+    }
+
+    unsafe fn bind_mw(&self, qp: QpHandle, request: &Wr<'_>) -> Result<Rkey> {
+        self.call("bind_mw", |world| {
+            world.note_activity()?;
+            world.nics[self.nic as usize].bind_mw(&mut world.io, qp, request)
+        })
+    }
+
+    unsafe fn dealloc_mw(&self, mw: MwHandle) -> Result<()> {
+        self.slow("dealloc_mw", |nic, _, _| nic.dealloc_mw(mw))
+    }
+
     unsafe fn read_memory(&self, from: *const u8, into: &mut [u8]) -> Result<()> {
         self.call("read", |world| {
             // SAFETY: the caller vouches for the range, and the lock keeps the model out of it.
             unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+            let range = Span::pinned(from.addr(), into.len());
+            world.on_host_of(self.nic, |nic| nic.note_host_access(range, false));
             world.idle()
         })
     }
@@ -168,6 +256,8 @@ unsafe impl Verbs for SimContext {
             world.check_driver()?;
             // SAFETY: the caller vouches for the range, and the lock keeps the model out of it.
             unsafe { to.copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+            let range = Span::pinned(to.addr(), from.len());
+            world.on_host_of(self.nic, |nic| nic.note_host_access(range, true));
             Ok(())
         })
     }
@@ -225,6 +315,10 @@ unsafe impl Verbs for SimContext {
         self.look("query_srq", |_| false, |nic| nic.query_srq(srq))
     }
 
+    unsafe fn srq_number(&self, srq: SrqHandle) -> Result<Srqn> {
+        self.instant("get_srq_num", |nic| nic.srq_number(srq))
+    }
+
     unsafe fn destroy_srq(&self, srq: SrqHandle) -> Result<()> {
         self.instant("destroy_srq", |nic| nic.destroy_srq(srq))
     }
@@ -241,8 +335,47 @@ unsafe impl Verbs for SimContext {
         self.slow("destroy_ah", |nic, _, _| nic.destroy_ah(ah))
     }
 
+    unsafe fn map_ah_to_qp(&self, ah: AhHandle, qpn: Qpn) -> Result<()> {
+        self.instant("map_ah_to_qp", |nic| nic.map_ah_to_qp(ah, qpn))
+    }
+
+    fn open_xrcd(&self, init: &XrcdInit<'_>) -> Result<XrcdHandle> {
+        self.instant("open_xrcd", |nic| {
+            let file = init.file.map(|file| FileId::from_file(file.try_clone()?)).transpose()?;
+            nic.open_xrcd(self.id, init, file)
+        })
+    }
+
+    unsafe fn close_xrcd(&self, xrcd: XrcdHandle) -> Result<()> {
+        self.instant("close_xrcd", |nic| nic.close_xrcd(xrcd))
+    }
+
     unsafe fn create_qp(&self, init: &QpInit) -> Result<QpInfo> {
-        self.instant("create_qp", |nic| nic.create_qp(init))
+        self.instant("create_qp", |nic| nic.create_qp(self.id, init))
+    }
+
+    unsafe fn open_qp(&self, xrcd: XrcdHandle, qpn: Qpn, tag: Tag) -> Result<QpInfo> {
+        self.instant("open_qp", |nic| nic.open_qp(xrcd, qpn, tag))
+    }
+
+    unsafe fn dct_number(&self, qp: QpHandle) -> Result<Qpn> {
+        self.instant("dct_number", |nic| nic.dct_number(qp))
+    }
+
+    unsafe fn reset_stream(&self, qp: QpHandle, stream: u16) -> Result<()> {
+        self.slow("dci_stream_id_reset", |nic, io, _| nic.reset_stream(io, qp, stream))
+    }
+
+    unsafe fn set_rate_limit(&self, qp: QpHandle, limit: &RateLimit) -> Result<()> {
+        self.slow("modify_qp_rate_limit", |nic, io, _| nic.set_rate_limit(io, qp, limit))
+    }
+
+    unsafe fn attach_mcast(&self, qp: QpHandle, gid: Gid, lid: Lid) -> Result<()> {
+        self.slow("attach_mcast", |nic, io, _| nic.attach_mcast(io, qp, gid, lid))
+    }
+
+    unsafe fn detach_mcast(&self, qp: QpHandle, gid: Gid, lid: Lid) -> Result<()> {
+        self.slow("detach_mcast", |nic, io, _| nic.detach_mcast(io, qp, gid, lid))
     }
 
     unsafe fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()> {
@@ -271,6 +404,63 @@ unsafe impl Verbs for SimContext {
 
     unsafe fn post_recv(&self, qp: QpHandle, requests: &[Recv]) -> Result<(), PostError> {
         self.post("post_recv", |nic, io| nic.post_recv(io, qp, requests))
+    }
+
+    unsafe fn create_wq(&self, pd: PdHandle, init: &WqInit) -> Result<WqInfo> {
+        self.instant("create_wq", |nic| nic.create_wq(pd, init))
+    }
+
+    unsafe fn modify_wq(&self, wq: WqHandle, change: &WqChange) -> Result<()> {
+        self.slow("modify_wq", |nic, io, _| nic.modify_wq(io, wq, change))
+    }
+
+    unsafe fn destroy_wq(&self, wq: WqHandle) -> Result<()> {
+        self.slow("destroy_wq", |nic, _, _| nic.destroy_wq(wq))
+    }
+
+    unsafe fn post_wq_recv(&self, wq: WqHandle, requests: &[Recv]) -> Result<(), PostError> {
+        self.post("post_wq_recv", |nic, io| nic.post_wq_recv(io, wq, requests))
+    }
+
+    unsafe fn create_table(&self, wqs: &[WqHandle]) -> Result<TableHandle> {
+        self.instant("create_rwq_ind_table", |nic| nic.create_table(self.id, wqs))
+    }
+
+    unsafe fn destroy_table(&self, table: TableHandle) -> Result<()> {
+        self.instant("destroy_rwq_ind_table", |nic| nic.destroy_table(table))
+    }
+
+    unsafe fn create_flow(&self, qp: QpHandle, rule: &FlowRule) -> Result<FlowHandle> {
+        self.slow("create_flow", |nic, io, _| nic.create_flow(io, qp, rule))
+    }
+
+    unsafe fn destroy_flow(&self, flow: FlowHandle) -> Result<()> {
+        self.slow("destroy_flow", |nic, io, _| nic.destroy_flow(io, flow))
+    }
+
+    fn create_counters(&self) -> Result<CountersHandle> {
+        self.instant("create_counters", |nic| nic.create_counters(self.id))
+    }
+
+    unsafe fn attach_counter(
+        &self,
+        counters: CountersHandle,
+        index: u32,
+        kind: CounterKind,
+    ) -> Result<()> {
+        self.instant("attach_counters_point_flow", |nic| nic.attach_counter(counters, index, kind))
+    }
+
+    unsafe fn read_counters(&self, counters: CountersHandle, into: &mut [u64]) -> Result<()> {
+        self.look("read_counters", |()| false, |nic| nic.read_counters(counters, into))
+    }
+
+    unsafe fn destroy_counters(&self, counters: CountersHandle) -> Result<()> {
+        self.instant("destroy_counters", |nic| nic.destroy_counters(counters))
+    }
+
+    unsafe fn connection_manager(&self) -> Result<Box<dyn cm::Manager>> {
+        super::cm::open(&self.shared, self.nic)
     }
 
     fn now(&self) -> Duration {

@@ -1,10 +1,13 @@
 //! The in-process fabric: hosts, their devices, and the time that they share.
 
+mod cm;
 mod config;
 mod context;
+mod groups;
 mod network;
 mod process_memory;
 mod shared;
+mod switch;
 mod watchers;
 mod world;
 
@@ -131,7 +134,7 @@ impl Device {
         })
     }
 
-    /// What it has sent so far.
+    /// What it has done so far.
     pub fn counters(&self) -> Counters {
         self.shared.with(|world| world.nics[self.nic as usize].counters())
     }

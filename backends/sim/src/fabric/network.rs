@@ -1,6 +1,5 @@
 //! Who has which address, where a packet goes, and what was dropped.
 
-use std::mem::discriminant;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
@@ -9,7 +8,8 @@ use verbsim_api::{Cause, Errno, Error, Gid, Lid, LinkLayer, Mtu, Result};
 
 use super::config::{invalid, no_ip_on_infiniband, parse_subnet};
 use super::{Drops, PortConfig};
-use crate::model::{Link, Mac, Neighbours, NextHop, Packet, Port, PortId, Why};
+use crate::Profile;
+use crate::model::{Link, Mac, Neighbours, NextHop, Packet, Port, PortId, PortKind, Why};
 
 /// Higher LIDs are multicast.
 const LAST_LID: usize = 0xbfff;
@@ -30,12 +30,12 @@ impl Network {
         &mut self,
         nic: u32,
         configs: &[PortConfig],
-        link_layer: LinkLayer,
+        profile: &Profile,
     ) -> Result<Vec<Port>> {
         let (lids, last_default_host) = (self.by_lid.len(), self.last_default_host);
-        let ports = (1..=u8::MAX).zip(configs).map(|(port, config)| {
-            self.attach_port(PortId { nic, port }, config, config.link_layer.unwrap_or(link_layer))
-        });
+        let ports = (1..=u8::MAX)
+            .zip(configs)
+            .map(|(port, config)| self.attach_port(PortId { nic, port }, config, profile));
         ports.collect::<Result<_>>().inspect_err(|_| {
             self.by_lid.truncate(lids);
             self.by_address.retain(|_, id| id.nic != nic);
@@ -43,19 +43,16 @@ impl Network {
         })
     }
 
-    fn attach_port(
-        &mut self,
-        id: PortId,
-        config: &PortConfig,
-        link_layer: LinkLayer,
-    ) -> Result<Port> {
+    fn attach_port(&mut self, id: PortId, config: &PortConfig, profile: &Profile) -> Result<Port> {
         if let Some(mtu) = config.mtu.filter(|mtu| !mtu.is_known()) {
             return Err(invalid(format!("{mtu} is no MTU")));
         }
-        match link_layer {
-            LinkLayer::INFINIBAND => self.attach_infiniband(id, config),
-            LinkLayer::ETHERNET => self.attach_ethernet(id, config),
-            other => Err(invalid(format!("a port's link layer cannot be {other}"))),
+        let is_efa = profile.link_layer == LinkLayer::UNSPECIFIED;
+        match config.link_layer.unwrap_or(profile.link_layer) {
+            LinkLayer::UNSPECIFIED if is_efa => attach_efa(id, config, profile),
+            LinkLayer::INFINIBAND if !is_efa => self.attach_infiniband(id, config),
+            LinkLayer::ETHERNET if !is_efa => self.attach_ethernet(id, config, profile),
+            other => Err(invalid(format!("a port of {} cannot be {other}", profile.name))),
         }
     }
 
@@ -71,15 +68,27 @@ impl Network {
         }
         self.by_lid.push(id);
         let lid = Lid(self.by_lid.len() as u16);
-        Ok(Port::new(id, Some(lid), config.mtu.unwrap_or(Mtu::MTU_4096), false, &config.pkeys))
+        Ok(Port::new(
+            id,
+            PortKind::Infiniband(lid),
+            config.mtu.unwrap_or(Mtu::MTU_4096),
+            false,
+            &config.pkeys,
+        ))
     }
 
-    fn attach_ethernet(&mut self, id: PortId, config: &PortConfig) -> Result<Port> {
+    fn attach_ethernet(
+        &mut self,
+        id: PortId,
+        config: &PortConfig,
+        profile: &Profile,
+    ) -> Result<Port> {
         if !config.pkeys.is_empty() {
             return Err(invalid("an Ethernet port has only the default P_Key"));
         }
+        let kind = PortKind::Ethernet { has_roce_v1: profile.quirks.has_roce_v1 };
         let mut port =
-            Port::new(id, None, config.mtu.unwrap_or(Mtu::MTU_1024), config.has_gateway, &[]);
+            Port::new(id, kind, config.mtu.unwrap_or(Mtu::MTU_1024), config.has_gateway, &[]);
         self.claim(Mac::of(id).link_local_gid(), id);
         let addresses: Vec<IpNet> = match &config.addresses {
             Some(texts) => texts.iter().map(|text| parse_subnet(text)).collect::<Result<_>>()?,
@@ -145,12 +154,12 @@ impl Network {
             (Link::Ethernet(NextHop::Neighbour(mac)), _) => {
                 mac.port().ok_or_else(|| packet.no_such_address())
             }
-            (Link::Ethernet(NextHop::Router), None) => Err(packet.no_such_address()),
+            (Link::Ethernet(_), _) => Err(packet.no_such_address()),
         }
     }
 
     pub fn count_drop(&mut self, why: Why) {
-        match self.drops.iter_mut().find(|(_, seen)| discriminant(seen) == discriminant(&why)) {
+        match self.drops.iter_mut().find(|(_, seen)| seen.is_like(&why)) {
             Some(entry) => *entry = (entry.0 + 1, why),
             None => self.drops.push((1, why)),
         }
@@ -161,6 +170,17 @@ impl Network {
             |(count, why): &(u64, Why)| Drops { count: *count, latest: Cause::new(why.clone()) };
         self.drops.iter().map(report).collect()
     }
+}
+
+fn attach_efa(id: PortId, config: &PortConfig, profile: &Profile) -> Result<Port> {
+    let has_settings = config.addresses.is_some()
+        || config.has_gateway
+        || !config.pkeys.is_empty()
+        || config.mtu.is_some();
+    if id.port > 1 || has_settings {
+        return Err(invalid("an EFA device has one port, which has no settings"));
+    }
+    Ok(Port::new(id, PortKind::Efa { max_payload: profile.max_msg_sz }, Mtu::MTU_4096, false, &[]))
 }
 
 impl Neighbours for Network {

@@ -250,7 +250,14 @@ impl World {
     pub fn pass_through_kernel(&mut self) {
         if let Clock::Virtual(clock) = &mut self.clock {
             let nanos = clock.verb_durations.below(4 * LATENCY.as_nanos() as u64);
-            self.run_until(self.io.now + Duration::from_nanos(nanos));
+            self.spend(Duration::from_nanos(nanos));
+        }
+    }
+
+    /// A verb takes this long. On the wall clock, it has taken what it took.
+    pub fn spend(&mut self, duration: Duration) {
+        if matches!(self.clock, Clock::Virtual(_)) {
+            self.run_until(self.io.now + duration);
         }
     }
 

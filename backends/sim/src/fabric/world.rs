@@ -7,9 +7,11 @@ use std::fmt::Write;
 use verbsim_api::{Errno, Error, Result};
 
 use super::config::invalid;
+use super::groups::Groups;
 use super::network::Network;
 use super::process_memory::ProcessMemory;
 use super::shared::Clock;
+use super::switch::Switch;
 use super::watchers::Watchers;
 use super::{DeviceConfig, FabricBuilder, PortConfig};
 use crate::model::{Alarm, Io, LATENCY, Nic, Packet, Queue, Time, Why};
@@ -22,17 +24,22 @@ const REPORT_LINES: usize = 16;
 struct HostEntry {
     name: String,
     devices: Vec<String>,
+    nics: Vec<u32>,
 }
 
 pub(super) struct World {
     pub io: Io,
     pub nics: Vec<Nic>,
     pub network: Network,
+    pub groups: Groups,
+    #[allow(dead_code)]
+    pub switch: Switch,
     pub watchers: Watchers,
     pub clock: Clock,
     pub scheduler: Stream,
     settings: FabricBuilder,
     hosts: Vec<HostEntry>,
+    host_of_nic: Vec<usize>,
     /// "host/device" for each NIC.
     labels: Vec<String>,
     alarms: BinaryHeap<Reverse<Alarm>>,
@@ -44,14 +51,17 @@ pub(super) struct World {
 impl World {
     pub fn new(settings: &FabricBuilder, clock: Clock) -> Self {
         Self {
-            io: Io::new(Box::new(ProcessMemory)),
+            io: Io::new(Box::new(ProcessMemory::default())),
             nics: Vec::new(),
             network: Network::default(),
+            groups: Groups::default(),
+            switch: Switch::default(),
             watchers: Watchers::default(),
             clock,
             scheduler: Stream::new(settings.seed, Purpose::Scheduler),
             settings: settings.clone(),
             hosts: Vec::new(),
+            host_of_nic: Vec::new(),
             labels: Vec::new(),
             alarms: BinaryHeap::new(),
             in_flight: VecDeque::new(),
@@ -60,12 +70,12 @@ impl World {
     }
 
     pub fn add_host(&mut self, name: String) -> usize {
-        self.hosts.push(HostEntry { name, devices: Vec::new() });
+        self.hosts.push(HostEntry { name, devices: Vec::new(), nics: Vec::new() });
         self.hosts.len() - 1
     }
 
-    pub fn add_device(&mut self, host: usize, config: &DeviceConfig) -> Result<(u32, String)> {
-        let host = &mut self.hosts[host];
+    pub fn add_device(&mut self, index: usize, config: &DeviceConfig) -> Result<(u32, String)> {
+        let host = &mut self.hosts[index];
         let default_name =
             || (0..).map(|n| format!("sim{n}")).find(|name| !host.devices.contains(name));
         let name = config.name.clone().or_else(default_name).unwrap_or_default();
@@ -81,7 +91,7 @@ impl World {
         let id = self.nics.len() as u32;
         let one_port = [PortConfig::new()];
         let ports = if config.ports.is_empty() { &one_port[..] } else { &config.ports };
-        let ports = self.network.attach(id, ports, config.profile.link_layer)?;
+        let ports = self.network.attach(id, ports, &config.profile)?;
         let random = Stream::new(self.settings.seed, Purpose::Nic(id));
         self.nics.push(Nic::new(
             id,
@@ -92,13 +102,31 @@ impl World {
         ));
         self.labels.push(format!("{}/{}", host.name.escape_debug(), name.escape_debug()));
         host.devices.push(name.clone());
+        host.nics.push(id);
+        self.host_of_nic.push(index);
         Ok((id, name))
+    }
+
+    /// Visits the devices that share a host, and so its memory, with `nic`.
+    pub fn on_host_of(&mut self, nic: u32, mut visit: impl FnMut(&mut Nic)) {
+        for &nic in &self.hosts[self.host_of_nic[nic as usize]].nics {
+            visit(&mut self.nics[nic as usize]);
+        }
+    }
+
+    /// Whether the link loses the next packet or frame.
+    pub fn loses_one(&mut self) -> bool {
+        self.settings.loss > 0.0 && self.losses.chance(self.settings.loss)
     }
 
     /// Empties the models' output. No packet that points into registered memory outlives this.
     pub fn settle(&mut self) {
+        self.io.subscriptions.drain(..).for_each(|change| self.groups.note(change));
         while let Some(packet) = self.io.packets.pop_front() {
             self.transmit(packet);
+        }
+        while let Some(frame) = self.io.frames.pop_front() {
+            self.switch_frame(frame);
         }
         self.alarms.extend(self.io.timers.drain(..).map(Reverse));
         for (nic, queue) in self.io.ready.drain(..) {
@@ -114,9 +142,7 @@ impl World {
             .and_then(|port| port.carries(&packet));
         match left {
             Err(why) => self.drop_packet(&packet, why),
-            Ok(()) if self.settings.loss > 0.0 && self.losses.chance(self.settings.loss) => {
-                self.drop_packet(&packet, Why::Lost);
-            }
+            Ok(()) if self.loses_one() => self.drop_packet(&packet, Why::Lost),
             Ok(()) if packet.is_acknowledgement() => {
                 self.in_flight.push_back((self.io.now + LATENCY, packet));
             }
@@ -125,6 +151,9 @@ impl World {
     }
 
     fn deliver(&mut self, mut packet: Packet) {
+        if let Some(group) = packet.route.group() {
+            return self.deliver_to_group(group, &packet);
+        }
         let delivered = self.network.forward(&mut packet).and_then(|to| {
             let nic = self.nics.get_mut(to.nic as usize).ok_or_else(|| packet.no_such_address())?;
             nic.handle_packet(&mut self.io, to.port, &packet)
@@ -134,7 +163,7 @@ impl World {
         }
     }
 
-    fn drop_packet(&mut self, packet: &Packet, why: Why) {
+    pub fn drop_packet(&mut self, packet: &Packet, why: Why) {
         self.nics[packet.origin.nic as usize].note_drop(packet.origin, || {
             match packet.is_response() {
                 true => Why::ReplyDropped { why: Box::new(why.clone()) },

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use verbsim_api::{
-    Access, Cause, Gid, GidType, Lid, Mtu, Opcode, Psn, QpMask, QpState, QpType, Qpn, SendOps,
+    Access, Advice, Cause, CqFields, Gid, GidType, Lid, Mtu, OdpOps, Opcode, Psn, QpFlags, QpMask,
+    QpState, QpType, Qpn, Rkey, SendFlags, SendOps, Srqn, WindowType,
 };
 
-use super::region::Key;
+use super::memory::Key;
 
 /// A number with its noun: "1 byte", "8 bytes".
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,7 @@ macro_rules! causes {
     ($(#[$meta:meta])* $name:ident { $($variant:ident $({ $($field:ident: $type:ty),* })? => $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Debug)]
+        #[allow(dead_code)]
         pub(crate) enum $name {
             $($variant $({ $($field: $type),* })?,)*
         }
@@ -76,8 +78,44 @@ refusals! {
     EFAULT NullRegion => "the region starts at a null pointer",
     EINVAL IovaOffset { iova: u64 } => "iova {iova:#x} and the memory have different page offsets",
     EINVAL NothingToChange => "nothing to change",
+    EINVAL UnknownFlags { bits: u32 } => "unknown flags {bits:#x}",
+    EINVAL AccessNotFor { access: Access, what: &'static str } => "{what} cannot have {access}",
+    EINVAL NotForExtended => "an extended registration takes only host memory and dma-bufs",
+    EINVAL NotHostMemory => "only a region of host memory can be registered again",
+    EFAULT Unmapped => "the memory is not mapped",
 
-    EINVAL NeedsGrh => "RoCE needs a global route (GRH) in the address vector",
+    EINVAL NoImplicitPaging => "this device has no implicit on-demand regions",
+    EINVAL BadImplicit => "an implicit region starts at address and iova 0, and is not HUGETLB",
+    EOPNOTSUPP UnsupportedAdvice { advice: Advice } => "this device does not support {advice}",
+    EINVAL NothingToPrefetch => "no range to prefetch",
+    ENOENT NotOnDemand { key: Key } => "{key} names no on-demand region",
+    EINVAL NotARegion { key: Key } => "{key} names a window",
+    EPERM NoPrefetch { why: Why } => "{why}",
+    EFAULT PrefetchFailed { why: Why } => "{why}",
+
+    ENOMEM DeviceMemoryFull { free: u64 } => "only {free} bytes of device memory are free",
+    EINVAL NeedsZeroBased => "a region of device memory needs ZERO_BASED",
+    EINVAL RegionPastSource => "the region runs past the end of its device memory",
+    EFAULT PastDeviceMemory { offset: u64, len: usize, size: usize }
+        => "{len} bytes at offset {offset} are not inside {size} bytes of device memory",
+    EINVAL UnalignedCopy { offset: u64, len: usize }
+        => "offset {offset} and length {len} must both be multiples of 4",
+
+    EINVAL UnknownWindowType { kind: WindowType } => "{kind} is no type of window",
+    EINVAL NotType1 => "a type 2 window is bound by posting the request",
+    EPERM WindowOtherPd => "the window and the region are in different protection domains",
+    EINVAL ZeroBasedType1 => "a type 1 window cannot be ZERO_BASED",
+
+    EAGAIN NoDomainYet => "the file has no XRC domain, and none was to be created",
+    EINVAL DomainExists => "the file has an XRC domain already",
+    EINVAL NoSuchTarget { qpn: Qpn } => "the XRC domain has no target QP {qpn}",
+    EINVAL NotAnXrcSrq => "only an XRC SRQ has a number",
+
+    EINVAL NotAGroup { gid: Gid } => "{gid} is no multicast address",
+    EINVAL NotAGroupLid { lid: Lid } => "LID {lid} is not from 0xc000 to 0xfffe, as a group's is",
+    EINVAL NotAttached { gid: Gid, lid: Lid } => "the QP is not attached to {gid} with LID {lid}",
+
+    EINVAL NeedsGrh => "RoCE and EFA need a global route (GRH) in the address vector",
     ENODATA EmptyGid { port: u8, index: u8 } => "slot {index} of port {port}'s GID table is empty",
     EINVAL MixedFamilies { sgid: Gid, dgid: Gid }
         => "one of source GID {sgid} and destination GID {dgid} is IPv4 and the other is not",
@@ -93,13 +131,15 @@ refusals! {
     EINVAL WouldLoseEntries { size: u32, fill: usize } => "{fill} entries do not fit in {size}",
     EOVERFLOW CqOverran { capacity: u32 }
         => "the CQ overran its {capacity} entries, so completions were lost and its QPs failed",
+    EOPNOTSUPP UnsupportedCqFields { fields: CqFields } => "this device does not support {fields}",
     EINVAL FixedSrqSize => "this device cannot resize an SRQ",
 
     EOPNOTSUPP UnsupportedQpType { qp_type: QpType } => "this device has no QPs of {qp_type}",
     EOPNOTSUPP UnsupportedSendOps { ops: SendOps, qp_type: QpType }
         => "{qp_type} QPs of this device cannot do {ops}",
-    EINVAL NeedsCqs => "a QP needs a send CQ and a receive CQ",
-    EINVAL SrqOnUc => "only RC and UD QPs can use an SRQ",
+    EOPNOTSUPP UnsupportedQpFlags { flags: QpFlags } => "this device does not support {flags}",
+    EINVAL Needs { qp_type: QpType, what: &'static str } => "a QP of type {qp_type} needs {what}",
+    EINVAL NotForType { what: &'static str, qp_type: QpType } => "{what} is not for {qp_type} QPs",
     EINVAL WrongCurState { real: QpState } => "CUR_STATE is wrong: the QP is in {real}",
     EINVAL NoSqd => "this device cannot move a QP to SQD",
     EINVAL StillDraining => "the send queue has not drained yet",
@@ -107,7 +147,12 @@ refusals! {
     EINVAL UnknownMtu { mtu: Mtu } => "{mtu} is no MTU",
     EINVAL AltPathOnRoce => "RoCE has no alternate paths",
     EPERM ControlledQkey { qkey: u32 } => "Q_Key {qkey:#x} has bit 31 set, which needs CAP_NET_RAW",
-    EOPNOTSUPP UnsupportedAttrs { mask: QpMask } => "this device does not migrate paths ({mask})",
+    EOPNOTSUPP NoMigration { mask: QpMask } => "this device does not migrate paths ({mask})",
+    EOPNOTSUPP UnsupportedAttrs { mask: QpMask } => "this device does not support {mask}",
+    EOPNOTSUPP OnePkey => "this device has only P_Key index 0",
+    EINVAL NoNumberYet => "a DCT has no number before RTR",
+    EOPNOTSUPP StreamResetIn { state: QpState } => "streams are reset in RTS, and the QP is in {state}",
+    EINVAL StreamIsHealthy { stream: u16 } => "stream {stream} is not in error",
 
     EINVAL CannotPost { state: QpState } => "the QP is in {state}",
     EINVAL UsesSrq => "the QP takes its receives from an SRQ",
@@ -120,10 +165,15 @@ refusals! {
         => "{count} scatter/gather entries, where the queue takes {most}",
     EINVAL InlineTooLong { len: usize, most: u32 } => "{len} inline bytes, where the QP takes {most}",
     EINVAL UnknownOpcode { opcode: Opcode } => "{opcode} is no opcode",
-    EOPNOTSUPP UnsupportedOpcode { opcode: Opcode } => "this device does not support {opcode}",
     EOPNOTSUPP NoBatches => "the QP was created without send_ops, so it takes only lists",
     EOPNOTSUPP UndeclaredOpcode { opcode: Opcode } => "{opcode} is not among the QP's send_ops",
-    EINVAL NeedsDestination => "a datagram needs a destination",
+    EINVAL NeedsDestination => "the request needs a destination",
+    EINVAL NeedsOperands { opcode: Opcode } => "{opcode} lacks its operands",
+    EINVAL NoSuchQueue { which: &'static str } => "the QP has no {which} queue",
+    EINVAL OnlyInBatches { opcode: Opcode } => "this QP takes {opcode} only in a batch",
+    EINVAL MustBeSignaled => "this device takes only signalled requests",
+    EINVAL UnsupportedSendFlags { flags: SendFlags } => "this device does not take {flags}",
+    EINVAL BadAtomic => "an atomic needs a buffer of 8 bytes, and a target that is a multiple of 8",
 }
 
 causes! {
@@ -137,6 +187,21 @@ causes! {
         PastRegion { key: Key, size: u64, by: Count }
             => "{key} covers {size} bytes; this request ends {by} past it",
         Unmapped => "the registered memory is not mapped",
+        NoPagingFor { op: OdpOps, qp_type: QpType }
+            => "the region is paged on demand, which this device cannot do for {op} on {qp_type}",
+        Paging => "its pages are still being faulted in",
+
+        WindowUnbound { key: Key } => "{key} names a window that is not bound, or was invalidated",
+        WindowRebound { key: Key, now: Rkey } => "{key} is stale: its window now has rkey {now}",
+        WindowOfOtherQp { key: Key, qpn: Qpn } => "{key} names a type 2 window that QP {qpn} bound",
+        WindowLacksRight { key: Key, right: Access } => "{key} was bound without {right}",
+        WindowOrphaned { key: Key } => "{key} names a window whose region was deregistered",
+        WindowGone => "the window was deallocated before the request ran",
+        WindowStillBound { key: Key } => "{key} must be invalidated before it is bound again",
+        NotType2 { key: Key } => "{key} is not a type 2 window's",
+        EmptyWindow => "a type 2 window cannot be bound to no bytes",
+        NotWindowAccess { access: Access } => "a window cannot have {access}",
+        ZeroBasedRegion { key: Key } => "{key} is zero-based, so no window can be bound to it",
 
         WrongTransport { opcode: Opcode, qp_type: QpType } => "this {qp_type} QP cannot do {opcode}",
         InlineFetch => "a read or an atomic cannot be inline",
@@ -153,6 +218,8 @@ causes! {
         RequestDropped { why: Box<Why> } => "the request was dropped: {why}",
         ReplyDropped { why: Box<Why> } => "the reply was dropped: {why}",
         NeverReady { attempts: Count, qpn: Qpn } => "QP {qpn} had no receive posted in {attempts}",
+        NeverPaged { attempts: Count, qpn: Qpn }
+            => "QP {qpn} was still faulting pages in after {attempts}; a page fault spends rnr_retry",
         AtPeer { why: Box<Why> } => "at the peer, {why}",
         BadResponse => "the response does not fit the request; do the path MTUs differ?",
         ResponseLength { len: u32, expected: u32 }
@@ -164,6 +231,9 @@ causes! {
         WriteLength { announced: u32 } => "a write's packets do not add up to its {announced} bytes",
         QpLacksRight { qpn: Qpn, right: Access } => "QP {qpn}'s access flags lack {right}",
         NoAtomics => "the device has no atomics",
+        NotSupported { opcode: Opcode } => "the device cannot do {opcode}",
+        NoSuchSrq { srqn: Srqn } => "the target's XRC domain has no SRQ {srqn}",
+        UnknownPeer { gid: Gid } => "the domain has no address handle for {gid}, which RDMA needs",
         TooManyFetches { most: u8 }
             => "more reads and atomics are outstanding than its max_dest_rd_atomic of {most}",
         Misaligned { addr: u64 } => "the atomic's address {addr:#x} is not a multiple of 8",
@@ -187,6 +257,11 @@ causes! {
         Failing { qpn: Qpn } => "QP {qpn} has refused an earlier request",
         WrongPkey { sent: u16, held: u16 } => "P_Key {sent:#06x} does not match the QP's {held:#06x}",
         WrongQkey { sent: u32, held: u32 } => "Q_Key {sent:#x} does not match the QP's {held:#x}",
+        WrongDcKey { sent: u64 } => "DC key {sent:#x} is not the target's",
+        OldConnection => "it belongs to a connection that has ended",
+        GroupNeedsItsQpn { qpn: Qpn } => "a multicast goes to QP 0xffffff, not {qpn}",
+        NobodyListens { gid: Gid } => "it reached no QP that is attached to {gid}",
+        Frame { why: super::raw_hooks::Why } => "{why}",
         NotThePeer { qpn: Qpn } => "QP {qpn} is connected to another address, or with another GID type",
         PsnAhead { psn: Psn, expected: Psn } => "PSN {psn} is ahead of the expected {expected}",
         MessageBroken => "an earlier packet of its message was dropped",
@@ -196,6 +271,7 @@ causes! {
 
         MovedToErr => "the QP was moved to ERR",
         CqOverrun { capacity: u32 } => "a CQ overran its {capacity} entries",
+        TooManyBadStreams { count: Count, last: Box<Why> } => "{count} in error; the last, as {last}",
         RefusedRequest { why: Box<Why> } => "the QP refused a request of its peer's: {why}",
         SendFailed { opcode: Opcode, why: Box<Why> } => "{opcode}: {why}",
         RequestFailed { wr_id: u64, cause: Cause } => "wr_id {wr_id} failed: {cause}",
@@ -206,5 +282,24 @@ causes! {
 impl From<super::Unmapped> for Why {
     fn from(_: super::Unmapped) -> Self {
         Self::Unmapped
+    }
+}
+
+impl From<super::Unmapped> for Refusal {
+    fn from(_: super::Unmapped) -> Self {
+        Self::Unmapped
+    }
+}
+
+impl Why {
+    /// Whether two drops are counted together.
+    pub fn is_like(&self, other: &Self) -> bool {
+        use std::mem::discriminant;
+        match (self, other) {
+            (Self::Frame { why }, Self::Frame { why: other }) => {
+                discriminant(why) == discriminant(other)
+            }
+            _ => discriminant(self) == discriminant(other),
+        }
     }
 }

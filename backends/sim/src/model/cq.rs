@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use verbsim_api::{
-    Arm, AsyncEvent, Cause, ChannelHandle, Completion, CqHandle, CqInit, EventKind, Qpn, Result,
-    Status, Subject, Tag,
+    Arm, AsyncEvent, Cause, ChannelHandle, Completion, CqFields, CqHandle, CqInit, EventKind, Qpn,
+    Result, SrqHandle, Status, Subject, Tag, WqHandle,
 };
 
 use super::cause::{Refusal, Why};
@@ -14,9 +14,21 @@ use super::{ContextId, Core, Io, Nic, Queue, check_range, check_room, check_unus
 /// The queue slots that polling a completion gives back.
 #[derive(Clone, Copy)]
 pub(super) enum Release {
-    /// Every send slot, signalled or not, up to this count since the QP was reset.
-    SendsUpTo(u64),
+    /// Its own, and those of the unsignalled sends before it.
+    Sends(u32),
     Receive,
+    Shared(SrqHandle),
+    /// The completion belongs to the SRQ, and outlives the target QP that it names.
+    Xrc(SrqHandle),
+    #[allow(dead_code)]
+    Wq(WqHandle),
+}
+
+impl Release {
+    /// Whether the completion belongs to the QP that it names.
+    pub fn is_of_qp(self) -> bool {
+        !matches!(self, Self::Xrc(_) | Self::Wq(_))
+    }
 }
 
 pub(super) struct Entry {
@@ -26,9 +38,11 @@ pub(super) struct Entry {
 
 pub(super) struct Cq {
     pub context: ContextId,
-    pub timestamps: bool,
+    pub fields: CqFields,
     pub capacity: u32,
     pub qps: BTreeSet<Qpn>,
+    /// The XRC SRQs and work queues that use it.
+    pub other_users: usize,
     pub entries: VecDeque<Entry>,
     tag: Tag,
     channel: Option<ChannelHandle>,
@@ -49,7 +63,22 @@ pub(super) struct Channel {
 }
 
 impl Core {
-    /// Adds an entry, and says whether there was room.
+    /// Gives back the slots of a completion that has left its CQ, other than those of a QP.
+    pub(super) fn release(&mut self, release: Release) {
+        match release {
+            Release::Shared(srq) | Release::Xrc(srq) => self.srqs[srq].queue.occupied -= 1,
+            Release::Wq(wq) => self.release_wq_slot(wq),
+            Release::Sends(_) | Release::Receive => {}
+        }
+    }
+
+    /// The clock's reading, if the CQ's completions carry it.
+    pub(super) fn timestamp(&self, io: &Io, cq: CqHandle) -> Option<u64> {
+        let is_stamped = self.cqs[cq].fields.contains(CqFields::TIMESTAMP);
+        is_stamped.then(|| io.now.ticks(self.profile.clock_khz))
+    }
+
+    /// Adds an entry, and says whether there was room. If not, the caller gives its slots back.
     pub(super) fn complete(
         &mut self,
         io: &mut Io,
@@ -91,7 +120,7 @@ impl Core {
     fn cq_size(&self, entries: u32) -> Result<u32> {
         let most = self.profile.limits.max_cqe;
         check_range("the CQ size", entries, 1, most)?;
-        Ok(self.ring_size(entries, most))
+        Ok(self.profile.quirks.cq_and_srq_sizes.apply(entries, most))
     }
 }
 
@@ -116,6 +145,10 @@ impl Nic {
     pub fn create_cq(&mut self, context: ContextId, init: &CqInit) -> Result<CqHandle> {
         let core = &mut self.core;
         let limits = core.profile.limits;
+        let fields = init.fields - core.profile.cq_fields;
+        if !fields.is_empty() {
+            return Err(Refusal::UnsupportedCqFields { fields }.into());
+        }
         let capacity = core.cq_size(init.entries)?;
         let last_vector = limits.num_comp_vectors.saturating_sub(1);
         check_range("the completion vector", init.comp_vector, 0, last_vector)?;
@@ -126,9 +159,10 @@ impl Nic {
         core.contexts.get_mut(context)?.objects += 1;
         Ok(core.cqs.insert(Cq {
             context,
-            timestamps: init.fields.contains(verbsim_api::CqFields::TIMESTAMP),
+            fields: init.fields,
             capacity,
             qps: BTreeSet::new(),
+            other_users: 0,
             entries: VecDeque::new(),
             tag: init.tag,
             channel: init.channel,
@@ -142,6 +176,9 @@ impl Nic {
     }
 
     pub fn resize_cq(&mut self, cq: CqHandle, entries: u32) -> Result<()> {
+        if !self.core.profile.verbs.resize_cq {
+            return Err(Refusal::Unsupported { what: "resizing a CQ" }.into());
+        }
         let size = self.core.cq_size(entries)?;
         let cq = self.core.cqs.get_mut(cq)?;
         if cq.entries.len() > size as usize {
@@ -153,7 +190,8 @@ impl Nic {
 
     pub fn destroy_cq(&mut self, handle: CqHandle) -> Result<()> {
         let core = &mut self.core;
-        check_unused("CQ", core.cqs.get(handle)?.qps.len(), "QPs")?;
+        let cq = core.cqs.get(handle)?;
+        check_unused("CQ", cq.qps.len() + cq.other_users, "QPs, XRC SRQs or WQs")?;
         let cq = core.cqs.remove(handle)?;
         if let Some(channel) = cq.channel {
             core.channels[channel].cqs -= 1;
@@ -165,6 +203,9 @@ impl Nic {
     }
 
     pub fn req_notify_cq(&mut self, cq: CqHandle, arm: Arm) -> Result<()> {
+        if arm == Arm::Solicited && !self.core.profile.verbs.solicited_events {
+            return Err(Refusal::Unsupported { what: "solicited events" }.into());
+        }
         let cq = self.core.cqs.get_mut(cq)?;
         // Asking for less does not take back having asked for more.
         if cq.armed != Some(Arm::Any) {
@@ -176,18 +217,23 @@ impl Nic {
     /// An overrun CQ gives up what it holds, and then an error.
     pub fn poll_cq(
         &mut self,
-        cq: CqHandle,
+        handle: CqHandle,
         max: usize,
         each: &mut dyn FnMut(Completion),
     ) -> Result<usize> {
-        let cq = self.core.cqs.get_mut(cq)?;
+        let cq = self.core.cqs.get(handle)?;
         if cq.overran && cq.entries.is_empty() {
             return Err(Refusal::CqOverran { capacity: cq.capacity }.into());
         }
         let count = max.min(cq.entries.len());
-        for Entry { completion, release } in cq.entries.drain(..count) {
+        for _ in 0..count {
+            let Some(Entry { completion, release }) = self.core.cqs[handle].entries.pop_front()
+            else {
+                break;
+            };
+            self.core.release(release);
             if let Some(qp) = self.qps.get_mut(&completion.qpn()) {
-                qp.release(release, &mut self.core.srqs);
+                qp.release(release);
             }
             each(completion);
         }

@@ -22,30 +22,36 @@ mod cq;
 mod domain;
 pub(crate) mod ethernet;
 mod memory;
+mod multicast;
 mod packet;
 mod port;
 mod qp;
+pub(crate) mod raw_hooks;
 mod receive;
-mod region;
 mod table;
 #[cfg(test)]
 mod tests;
 mod time;
+mod xrc;
 
 use std::collections::VecDeque;
+use std::sync::Weak;
 
 use rustc_hash::FxHashMap;
 use verbsim_api::{
-    AhHandle, ChannelHandle, CqHandle, DeviceAttr, PdHandle, Qpn, Result, SrqHandle,
+    AhHandle, ChannelHandle, CqFields, CqHandle, DeviceAttr, DmHandle, PdHandle, Qpn, Result,
+    SrqHandle, Srqn, TdHandle, XrcdHandle,
 };
 
 pub(crate) use cause::Why;
 pub(crate) use domain::ContextId;
-pub(crate) use memory::{HostMemory, Unmapped};
-pub(crate) use packet::{Link, Mac, NextHop, Packet, PortId};
-pub(crate) use port::{Neighbours, Port};
+pub(crate) use memory::{HostMemory, Mapping, Span, Unmapped};
+pub(crate) use multicast::Subscription;
+pub(crate) use packet::{Link, MULTICAST_LIDS, Mac, NextHop, Packet, PortId};
+pub(crate) use port::{Neighbours, Port, PortKind};
 pub(crate) use qp::Timer;
 pub(crate) use time::{LATENCY, Time};
+pub(crate) use xrc::FileId;
 
 use crate::Profile;
 use crate::random::Stream;
@@ -57,14 +63,16 @@ pub(crate) struct Io {
     pub now: Time,
     pub memory: Box<dyn HostMemory>,
     pub packets: VecDeque<Packet>,
+    pub frames: VecDeque<raw_hooks::Frame>,
+    pub subscriptions: Vec<Subscription>,
     pub timers: Vec<Alarm>,
     pub ready: Vec<(u32, Queue)>,
 }
 
 impl Io {
     pub fn new(memory: Box<dyn HostMemory>) -> Self {
-        let (packets, timers, ready) = Default::default();
-        Self { now: Time::ZERO, memory, packets, timers, ready }
+        let (packets, frames, subscriptions, timers, ready) = Default::default();
+        Self { now: Time::ZERO, memory, packets, frames, subscriptions, timers, ready }
     }
 }
 
@@ -74,6 +82,7 @@ pub(crate) struct Alarm {
     pub at: Time,
     pub nic: u32,
     pub qpn: Qpn,
+    pub lane: u32,
     pub timer: Timer,
 }
 
@@ -85,11 +94,11 @@ pub(crate) enum Queue {
     Events(ContextId),
 }
 
-/// What one device has sent.
+/// What one device has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Packets of every kind.
+    /// Packets sent, of every kind.
     pub packets: u64,
     /// The bytes of their payloads.
     pub payload_bytes: u64,
@@ -97,6 +106,14 @@ pub struct Counters {
     pub retransmissions: u64,
     /// "Receiver not ready" answers.
     pub rnr_naks: u64,
+    /// Page faults. One brings in all that a request lacks.
+    pub page_faults: u64,
+    /// The pages that faults brought in.
+    pub faulted_pages: u64,
+    /// The pages that prefetches brought in.
+    pub prefetched_pages: u64,
+    /// The pages that the host took away again.
+    pub invalidated_pages: u64,
 }
 
 /// One device.
@@ -104,6 +121,7 @@ pub(crate) struct Nic {
     // Only ever looked up by number, or sorted first: hash order must not reach a decision.
     qps: FxHashMap<Qpn, Box<qp::Qp>>,
     next_qpn: u32,
+    groups: multicast::Groups,
     core: Core,
 }
 
@@ -119,10 +137,20 @@ struct Core {
     contexts: Table<ContextId, domain::Context>,
     pds: Table<PdHandle, domain::Pd>,
     ahs: Table<AhHandle, domain::Ah>,
-    regions: region::Regions,
+    tds: Table<TdHandle, domain::Td>,
+    keys: memory::Keys,
+    device_memory: Table<DmHandle, memory::DeviceMemory>,
+    xrcds: Table<XrcdHandle, xrc::Xrcd>,
+    named_domains: Vec<Weak<xrc::Domain>>,
     cqs: Table<CqHandle, cq::Cq>,
     channels: Table<ChannelHandle, cq::Channel>,
     srqs: Table<SrqHandle, receive::Srq>,
+    srq_numbers: FxHashMap<Srqn, SrqHandle>,
+    last_srqn: Srqn,
+    /// Counts DC and SRD connections, and the handles of XRC targets.
+    last_serial: u64,
+    #[allow(dead_code)]
+    ethernet: raw_hooks::Ethernet,
     /// CQs that have just overrun, whose QPs are still to be failed.
     overrun: Vec<CqHandle>,
 }
@@ -137,7 +165,7 @@ impl Nic {
     ) -> Self {
         // Numbers and keys start anywhere, so that using the other side's by mistake fails.
         let next_qpn = 0x10 + random.below(0x1000) as u32;
-        let regions = region::Regions::new(&mut random);
+        let keys = memory::Keys::new(&mut random);
         let core = Core {
             id,
             profile,
@@ -148,13 +176,21 @@ impl Nic {
             contexts: Table::new("context"),
             pds: Table::new("PD"),
             ahs: Table::new("AH"),
-            regions,
+            tds: Table::new("thread domain"),
+            keys,
+            device_memory: Table::new("device memory"),
+            xrcds: Table::new("XRC domain"),
+            named_domains: Vec::new(),
             cqs: Table::new("CQ"),
             channels: Table::new("completion channel"),
             srqs: Table::new("SRQ"),
+            srq_numbers: FxHashMap::default(),
+            last_srqn: Srqn(0x2000 + next_qpn),
+            last_serial: 0,
+            ethernet: raw_hooks::Ethernet::default(),
             overrun: Vec::new(),
         };
-        Self { qps: FxHashMap::default(), next_qpn, core }
+        Self { qps: FxHashMap::default(), next_qpn, groups: multicast::Groups::default(), core }
     }
 
     pub fn query_device(&self) -> DeviceAttr {
@@ -165,10 +201,15 @@ impl Nic {
         attr.vendor_id = profile.vendor_id;
         attr.vendor_part_id = profile.vendor_part_id;
         attr.port_count = self.core.ports.len() as u8;
-        attr.caps = profile.caps;
+        attr.caps = profile.advertised_caps();
         attr.atomic_cap = profile.atomic_cap;
         attr.limits = profile.limits;
-        attr.timestamp_mask = u64::MAX >> 1;
+        attr.odp = profile.odp;
+        attr.raw_packet_caps = profile.raw_packet_caps;
+        attr.hash_fields = profile.hash_fields;
+        if profile.cq_fields.contains(CqFields::TIMESTAMP) {
+            attr.timestamp_mask = u64::MAX >> 1;
+        }
         attr.clock_khz = profile.clock_khz;
         attr
     }
@@ -184,21 +225,6 @@ impl Nic {
             Queue::Channel(channel) => !self.core.channels.get(channel)?.events.is_empty(),
             Queue::Events(context) => !self.core.contexts.get(context)?.events.is_empty(),
         })
-    }
-}
-
-impl Core {
-    /// The real size of a queue for which `asked` entries were asked, within `most`.
-    fn queue_size(&self, asked: u32, most: u32) -> u32 {
-        match self.profile.quirks.rounds_queues_up && asked > 0 {
-            true => asked.checked_next_power_of_two().map_or(most, |size| size.min(most)),
-            false => asked,
-        }
-    }
-
-    /// The same for a CQ or an SRQ, whose ring keeps one entry spare.
-    fn ring_size(&self, asked: u32, most: u32) -> u32 {
-        self.queue_size(asked.saturating_add(1), most.saturating_add(1)) - 1
     }
 }
 

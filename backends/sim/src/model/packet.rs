@@ -1,12 +1,16 @@
 //! Packets, as typed values.
 
-use verbsim_api::{Gid, Grh, Lid, Psn, QpType, Qpn, RemoteAddr};
+use std::ops::RangeInclusive;
+
+use verbsim_api::{FlushLevel, Gid, Grh, Lid, Placement, Psn, QpType, Qpn, RemoteAddr, Rkey, Srqn};
 
 use super::Why;
 use super::memory::Data;
 
+pub(crate) const MULTICAST_LIDS: RangeInclusive<u16> = 0xc000..=0xfffe;
+
 /// One port of one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PortId {
     pub nic: u32,
     pub port: u8,
@@ -14,7 +18,7 @@ pub(crate) struct PortId {
 
 /// An Ethernet address. Each port's is locally administered, and spells its [`PortId`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mac([u8; 6]);
+pub(crate) struct Mac(pub [u8; 6]);
 
 impl Mac {
     const LOCALLY_ADMINISTERED: u8 = 0x02;
@@ -50,17 +54,19 @@ impl Mac {
 pub(crate) enum NextHop {
     Neighbour(Mac),
     Router,
+    /// The switch floods it.
+    Group,
 }
 
 /// The link-layer header.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Link {
     Infiniband { slid: Lid, dlid: Lid },
     Ethernet(NextHop),
 }
 
 /// The headers that get a packet to a port.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     pub from: PortId,
     pub link: Link,
@@ -68,17 +74,56 @@ pub(crate) struct Route {
     pub grh: Option<Grh>,
 }
 
+impl Route {
+    /// The way back, from the port where a packet on this route has arrived.
+    pub fn reversed(&self, from: PortId, hop_limit: u8) -> Self {
+        let link = match self.link {
+            Link::Infiniband { slid, dlid } => Link::Infiniband { slid: dlid, dlid: slid },
+            Link::Ethernet(NextHop::Router) => self.link,
+            Link::Ethernet(_) => Link::Ethernet(NextHop::Neighbour(Mac::of(self.from))),
+        };
+        let grh = self.grh.map(|mut grh| {
+            (grh.sgid, grh.dgid, grh.hop_limit) = (grh.dgid, grh.sgid, hop_limit);
+            grh
+        });
+        Self { from, link, sl: self.sl, grh }
+    }
+
+    /// The multicast group that it leads to, if it does.
+    pub fn group(&self) -> Option<Gid> {
+        let is_flooded = match self.link {
+            Link::Infiniband { dlid, .. } => MULTICAST_LIDS.contains(&dlid.0),
+            Link::Ethernet(hop) => hop == NextHop::Group,
+        };
+        self.grh.map(|grh| grh.dgid).filter(|gid| is_flooded && gid.is_multicast())
+    }
+}
+
+/// The header of DC and SRD, which connect for as long as a request or a run of them takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Connection {
+    pub initiator: Qpn,
+    pub lane: u32,
+    /// A higher one ends the lane's earlier connection. Each starts at PSN 0.
+    pub serial: u64,
+    /// DC's access key, or SRD's Q_Key.
+    pub key: u64,
+}
+
 /// The requester that a packet comes from or answers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Origin {
     pub nic: u32,
     pub qpn: Qpn,
+    pub lane: u32,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Packet {
     pub route: Route,
+    /// The type of QP that can take it.
     pub transport: QpType,
+    pub connection: Option<Connection>,
     pub pkey: u16,
     pub dest_qpn: Qpn,
     pub psn: Psn,
@@ -128,6 +173,9 @@ pub(crate) struct Request {
     pub ack_requested: bool,
     pub solicited: bool,
     pub imm: Option<u32>,
+    pub invalidate: Option<Rkey>,
+    /// XRC only.
+    pub srqn: Srqn,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -141,6 +189,8 @@ pub(crate) enum Operation {
     Write(Option<RemoteRange>),
     Read(RemoteRange),
     Atomic(RemoteAddr, Atomic),
+    AtomicWrite(RemoteAddr, [u8; 8]),
+    Flush(RemoteRange, Placement, FlushLevel),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -169,8 +219,12 @@ pub(crate) enum Response {
     AtomicAck {
         old: u64,
     },
+    /// An empty read response, for a flush or an atomic write.
+    Done,
+    /// `is_paging` is not on the wire, and decides nothing.
     NotReady {
         wait_code: u8,
+        is_paging: bool,
     },
     SequenceError,
     /// `why` is not on the wire, and decides nothing.
@@ -186,6 +240,8 @@ pub(crate) enum Nak {
     InvalidRequest,
     RemoteAccess,
     RemoteOperation,
+    /// SRD only: no QP is there to take it.
+    BadDestination,
 }
 
 /// How many PSNs a message takes.

@@ -35,10 +35,22 @@ struct GidSlot {
     users: Arc<()>,
 }
 
+/// What a port is plugged into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PortKind {
+    Infiniband(Lid),
+    Ethernet {
+        has_roce_v1: bool,
+    },
+    /// It has one GID, and takes packets of this many bytes whatever its MTU says.
+    Efa {
+        max_payload: u32,
+    },
+}
+
 pub(crate) struct Port {
-    id: PortId,
-    /// `None` on Ethernet.
-    lid: Option<Lid>,
+    pub(super) id: PortId,
+    kind: PortKind,
     up: bool,
     pub(super) mtu: Mtu,
     has_gateway: bool,
@@ -49,24 +61,33 @@ pub(crate) struct Port {
     pub(super) bad_qkeys: u32,
 }
 
+impl PortKind {
+    /// The entries that each address takes in the GID table.
+    fn gid_types(self) -> &'static [GidType] {
+        match self {
+            Self::Ethernet { has_roce_v1: true } => &[GidType::ROCE_V1, GidType::ROCE_V2],
+            Self::Ethernet { has_roce_v1: false } => &[GidType::ROCE_V2],
+            Self::Infiniband(_) | Self::Efa { .. } => &[GidType::IB],
+        }
+    }
+}
+
 impl Port {
     pub const IB_PKEY_SLOTS: u16 = 128;
 
-    /// An InfiniBand port if it has a LID, else an Ethernet port with only its link-local GIDs.
-    pub fn new(id: PortId, lid: Option<Lid>, mtu: Mtu, has_gateway: bool, pkeys: &[u16]) -> Self {
-        let gid_types: &[GidType] =
-            if lid.is_some() { &[GidType::IB] } else { &[GidType::ROCE_V1, GidType::ROCE_V2] };
+    /// A port with only its link-local GIDs.
+    pub fn new(id: PortId, kind: PortKind, mtu: Mtu, has_gateway: bool, pkeys: &[u16]) -> Self {
         let gid = Mac::of(id).link_local_gid();
         let slot =
             |&gid_type: &GidType| GidSlot { entry: Some((gid, gid_type)), users: Arc::new(()) };
         Self {
             id,
-            lid,
+            kind,
             up: true,
             mtu,
             has_gateway,
             subnets: Vec::new(),
-            gids: gid_types.iter().map(slot).collect(),
+            gids: kind.gid_types().iter().map(slot).collect(),
             pkeys: if pkeys.is_empty() { vec![DEFAULT_PKEY] } else { pkeys.to_vec() },
             bad_pkeys: 0,
             bad_qkeys: 0,
@@ -74,15 +95,39 @@ impl Port {
     }
 
     pub fn is_ethernet(&self) -> bool {
-        self.lid.is_none()
+        matches!(self.kind, PortKind::Ethernet { .. })
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.up
+    }
+
+    fn lid(&self) -> Option<Lid> {
+        match self.kind {
+            PortKind::Infiniband(lid) => Some(lid),
+            _ => None,
+        }
+    }
+
+    /// The longest payload of one packet.
+    pub(super) fn max_payload(&self) -> u32 {
+        match self.kind {
+            PortKind::Efa { max_payload } => max_payload,
+            _ => self.mtu.bytes(),
+        }
     }
 
     fn gid_slots(&self) -> u32 {
-        if self.is_ethernet() { 255 } else { 8 }
+        match self.kind {
+            PortKind::Infiniband(_) => 8,
+            PortKind::Ethernet { has_roce_v1: true } => 255,
+            PortKind::Ethernet { has_roce_v1: false } => 1024,
+            PortKind::Efa { .. } => 1,
+        }
     }
 
     fn pkey_slots(&self) -> u16 {
-        if self.is_ethernet() { 1 } else { Self::IB_PKEY_SLOTS }
+        if self.lid().is_some() { Self::IB_PKEY_SLOTS } else { 1 }
     }
 
     pub fn gids(&self) -> Vec<GidEntry> {
@@ -101,20 +146,22 @@ impl Port {
         self.pkeys.get(usize::from(index)).copied().unwrap_or(0)
     }
 
-    /// Gives the address a RoCE v1 and a v2 entry, in the lowest free slots.
+    /// Gives the address an entry for each RoCE version, in the lowest free slots.
     pub fn add_address(&mut self, address: IpNet) -> Result<()> {
         let is_free = |index: &usize| {
             self.gids
                 .get(*index)
                 .is_none_or(|s| s.entry.is_none() && Arc::strong_count(&s.users) == 1)
         };
-        let mut free = (0..self.gid_slots() as usize).filter(is_free);
-        let (Some(v1), Some(v2)) = (free.next(), free.next()) else {
+        let free = (0..self.gid_slots() as usize).filter(is_free);
+        let entries: Vec<(&GidType, usize)> = self.kind.gid_types().iter().zip(free).collect();
+        if entries.len() < self.kind.gid_types().len() {
             return Err(Refusal::GidTableFull { port: self.id.port }.into());
-        };
-        self.gids.resize_with(self.gids.len().max(v2 + 1), GidSlot::default);
-        self.gids[v1].entry = Some((address.addr().into(), GidType::ROCE_V1));
-        self.gids[v2].entry = Some((address.addr().into(), GidType::ROCE_V2));
+        }
+        for (&gid_type, index) in entries {
+            self.gids.resize_with(self.gids.len().max(index + 1), GidSlot::default);
+            self.gids[index].entry = Some((address.addr().into(), gid_type));
+        }
         self.subnets.push(address);
         Ok(())
     }
@@ -131,8 +178,8 @@ impl Port {
 
     /// Whether the link takes `packet`, in either direction.
     pub fn carries(&self, packet: &Packet) -> Result<(), Why> {
-        let (len, mtu) = (packet.data.len(), self.mtu.bytes());
-        if !self.up {
+        let (len, mtu) = (packet.data.len(), self.max_payload());
+        if !self.is_up() {
             Err(Why::PortDown { port: self.id.port })
         } else if len > mtu {
             Err(Why::OverPortMtu { len, mtu })
@@ -144,14 +191,12 @@ impl Port {
     /// Whether `packet` is for this port.
     pub(super) fn accepts(&self, packet: &Packet) -> Result<(), Why> {
         self.carries(packet)?;
-        match packet.route.grh {
-            Some(Grh { dgid: gid, gid_type, .. })
-                if !self.gids.iter().any(|slot| slot.entry == Some((gid, gid_type))) =>
-            {
-                Err(Why::NotOurGid { gid, gid_type })
-            }
-            _ => Ok(()),
-        }
+        let Some(Grh { dgid: gid, gid_type, .. }) = packet.route.grh else { return Ok(()) };
+        let is_ours = match packet.route.group() {
+            Some(_) => self.kind.gid_types().contains(&gid_type),
+            None => self.gids.iter().any(|slot| slot.entry == Some((gid, gid_type))),
+        };
+        if is_ours { Ok(()) } else { Err(Why::NotOurGid { gid, gid_type }) }
     }
 
     fn header(&self, route: &GlobalRoute) -> Result<(Grh, Arc<()>)> {
@@ -162,9 +207,6 @@ impl Port {
         else {
             return Err(Refusal::EmptyGid { port: self.id.port, index }.into());
         };
-        if route.dgid.is_multicast() {
-            return Err(Refusal::Unsupported { what: "multicast" }.into());
-        }
         let mut grh = Grh::new(*sgid, route.dgid, *gid_type);
         grh.flow_label = route.flow_label & 0xf_ffff;
         grh.hop_limit = route.hop_limit;
@@ -176,11 +218,15 @@ impl Port {
         let (sgid, dgid, port) = (grh.sgid, grh.dgid, self.id.port);
         let is_v1 = grh.gid_type == GidType::ROCE_V1;
         // Such a GID spells its MAC, so nobody is asked, and a wrong one shows only as silence.
-        if is_v1 && dgid.is_link_local() {
+        if (is_v1 && dgid.is_link_local()) || !self.is_ethernet() {
             return Ok(NextHop::Neighbour(Mac::from_link_local_gid(dgid)));
         }
-        if sgid.ip().is_ipv4() != dgid.ip().is_ipv4() {
+        // RoCE v1 has no IP header, so any of its GIDs can send to any group.
+        if sgid.ip().is_ipv4() != dgid.ip().is_ipv4() && !(is_v1 && dgid.is_multicast()) {
             return Err(Refusal::MixedFamilies { sgid, dgid });
+        }
+        if dgid.is_multicast() {
+            return Ok(NextHop::Group);
         }
         if !self.up {
             return Err(Refusal::LinkDown { port, dgid });
@@ -205,10 +251,20 @@ impl Core {
         Ok(&self.ports[usize::from(port) - 1])
     }
 
+    /// Checks the local half of an address vector.
+    pub(super) fn check_source(&self, av: &AhAttr) -> Result<()> {
+        let port = self.port(av.port)?;
+        match av.grh {
+            Some(route) => port.header(&route).map(drop),
+            None if port.lid().is_none() => Err(Refusal::NeedsGrh.into()),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn resolve(&self, av: &AhAttr, neighbours: &dyn Neighbours) -> Result<Path> {
         let port = self.port(av.port)?;
         let (grh, source_slot) = av.grh.map(|route| port.header(&route)).transpose()?.unzip();
-        let link = match (port.lid, &grh) {
+        let link = match (port.lid(), &grh) {
             (Some(slid), _) => Link::Infiniband { slid, dlid: av.dlid },
             (None, Some(grh)) => Link::Ethernet(port.next_hop(grh, neighbours)?),
             (None, None) => return Err(Refusal::NeedsGrh.into()),
@@ -227,15 +283,18 @@ impl Nic {
         let port = self.port(port)?;
         let mut attr = PortAttr::default();
         attr.state = if port.up { PortState::ACTIVE } else { PortState::DOWN };
-        attr.link_layer =
-            if port.is_ethernet() { LinkLayer::ETHERNET } else { LinkLayer::INFINIBAND };
+        attr.link_layer = match port.kind {
+            PortKind::Infiniband(_) => LinkLayer::INFINIBAND,
+            PortKind::Ethernet { .. } => LinkLayer::ETHERNET,
+            PortKind::Efa { .. } => LinkLayer::UNSPECIFIED,
+        };
         attr.max_mtu = Mtu::MTU_4096;
         attr.active_mtu = port.mtu;
         attr.max_msg_sz = self.core.profile.max_msg_sz;
-        attr.lid = port.lid.unwrap_or_default();
+        attr.lid = port.lid().unwrap_or_default();
         attr.gid_tbl_len = port.gid_slots();
         attr.pkey_tbl_len = port.pkey_slots();
-        attr.grh_required = port.is_ethernet();
+        attr.grh_required = port.lid().is_none();
         attr.bad_pkey_cntr = port.bad_pkeys;
         attr.qkey_viol_cntr = port.bad_qkeys;
         Ok(attr)

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use verbsim_api::{
-    AsyncEvent, DeviceCaps, EventKind, PdHandle, PostError, Recv, Result, SrqAttr, SrqChange,
-    SrqHandle, SrqInit, Subject, Tag,
+    AsyncEvent, CqHandle, DeviceCaps, EventKind, PdHandle, PostError, Recv, Result, SrqAttr,
+    SrqChange, SrqHandle, SrqInit, Srqn, Subject, Tag, XrcdHandle,
 };
 
 use super::cause::Refusal;
+use super::cq::Release;
 use super::domain::Object;
 use super::{Core, Io, Nic, check_range, check_room, check_unused};
 
@@ -39,10 +40,21 @@ impl RecvQueue {
 
 pub(super) struct Srq {
     pub pd: PdHandle,
+    /// What its keys are checked against.
+    pub domain: PdHandle,
+    pub xrc: Option<XrcSrq>,
     pub queue: RecvQueue,
     pub qps: usize,
     attr: SrqAttr,
     tag: Tag,
+}
+
+/// What an SRQ has that senders name directly.
+#[derive(Clone, Copy)]
+pub(super) struct XrcSrq {
+    pub xrcd: XrcdHandle,
+    pub cq: CqHandle,
+    number: Srqn,
 }
 
 impl Core {
@@ -61,7 +73,16 @@ impl Core {
     fn srq_size(&self, max_wr: u32) -> Result<u32> {
         let most = self.profile.limits.max_srq_wr;
         check_range("max_wr", max_wr, 1, most)?;
-        Ok(self.ring_size(max_wr, most))
+        Ok(self.profile.quirks.cq_and_srq_sizes.apply(max_wr, most))
+    }
+
+    fn fresh_srqn(&mut self) -> Srqn {
+        loop {
+            self.last_srqn.0 = self.last_srqn.0 % 0xff_ffff + 1;
+            if !self.srq_numbers.contains_key(&self.last_srqn) {
+                return self.last_srqn;
+            }
+        }
     }
 }
 
@@ -77,8 +98,22 @@ impl Nic {
         check_range("max_sge", init.max_sge, 0, limits.max_srq_sge)?;
         attr.max_sge = init.max_sge.max(1);
         check_room("SRQs", core.srqs.len(), limits.max_srq)?;
-        core.pds.get_mut(pd)?.users += 1;
-        Ok(core.srqs.insert(Srq { pd, queue: RecvQueue::default(), qps: 0, attr, tag: init.tag }))
+        let domain = core.pds.get(pd)?.domain(pd);
+        if let Some((xrcd, cq)) = init.xrc {
+            core.xrcds.get(xrcd)?;
+            core.cqs.get_mut(cq)?.other_users += 1;
+            core.xrcds[xrcd].users += 1;
+        }
+        core.pds[pd].users += 1;
+        let xrc = init.xrc.map(|(xrcd, cq)| XrcSrq { xrcd, cq, number: core.fresh_srqn() });
+        let (queue, tag) = (RecvQueue::default(), init.tag);
+        let handle = core.srqs.insert(Srq { pd, domain, xrc, queue, qps: 0, attr, tag });
+        core.srq_numbers.extend(xrc.map(|xrc| (xrc.number, handle)));
+        Ok(handle)
+    }
+
+    pub fn srq_number(&self, srq: SrqHandle) -> Result<Srqn> {
+        Ok(self.core.srqs.get(srq)?.xrc.ok_or(Refusal::NotAnXrcSrq)?.number)
     }
 
     pub fn modify_srq(&mut self, handle: SrqHandle, change: &SrqChange) -> Result<()> {
@@ -107,7 +142,14 @@ impl Nic {
     pub fn destroy_srq(&mut self, handle: SrqHandle) -> Result<()> {
         let core = &mut self.core;
         check_unused("SRQ", core.srqs.get(handle)?.qps, "QPs")?;
-        let pd = core.srqs.remove(handle)?.pd;
+        let Srq { pd, xrc, .. } = core.srqs.remove(handle)?;
+        if let Some(XrcSrq { xrcd, cq, number }) = xrc {
+            core.srq_numbers.remove(&number);
+            core.xrcds[xrcd].users -= 1;
+            let cq = &mut core.cqs[cq];
+            cq.other_users -= 1;
+            cq.entries.retain(|entry| !matches!(entry.release, Release::Xrc(of) if of == handle));
+        }
         core.pds[pd].users -= 1;
         core.forget_events(core.pds[pd].context, Object::Srq(handle));
         Ok(())

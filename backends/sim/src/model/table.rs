@@ -4,7 +4,10 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
 use slotmap::{DefaultKey, Key, KeyData, SlotMap};
-use verbsim_api::{AhHandle, ChannelHandle, CqHandle, PdHandle, Result, SrqHandle};
+use verbsim_api::{
+    AhHandle, ChannelHandle, CountersHandle, CqHandle, DmHandle, FlowHandle, PdHandle, Result,
+    SrqHandle, TableHandle, TdHandle, WqHandle, XrcdHandle,
+};
 
 use super::ContextId;
 use super::cause::Refusal;
@@ -28,7 +31,8 @@ macro_rules! handles {
     )*};
 }
 
-handles!(ContextId, PdHandle, AhHandle, CqHandle, ChannelHandle, SrqHandle);
+handles!(ContextId, PdHandle, TdHandle, AhHandle, DmHandle, XrcdHandle);
+handles!(CqHandle, ChannelHandle, SrqHandle, WqHandle, TableHandle, FlowHandle, CountersHandle);
 
 /// `get` is for handles from callers. Indexing is for those that one object holds on another,
 /// which `EBUSY` keeps alive.
@@ -71,6 +75,10 @@ impl<H: Handle, T> Table<H, T> {
 
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         self.slots.retain(|_, object| keep(object));
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.values()
     }
 
     pub fn handles(&self) -> impl Iterator<Item = H> {

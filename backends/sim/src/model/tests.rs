@@ -24,19 +24,27 @@ const BASE: usize = 4096;
 struct FakeMemory(Arc<Mutex<Vec<u8>>>);
 
 impl HostMemory for FakeMemory {
-    fn read(&mut self, from: usize, into: &mut [u8]) -> Result<(), Unmapped> {
-        into.copy_from_slice(self.0.lock().get(from..from + into.len()).ok_or(Unmapped)?);
+    fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), Unmapped> {
+        into.copy_from_slice(self.0.lock().get(from.start..from.start + from.len).ok_or(Unmapped)?);
         Ok(())
     }
 
-    fn write(&mut self, from: &[u8], to: usize) -> Result<(), Unmapped> {
-        self.0.lock().get_mut(to..to + from.len()).ok_or(Unmapped)?.copy_from_slice(from);
+    fn write(&mut self, from: &[u8], to: Span) -> Result<(), Unmapped> {
+        self.0.lock().get_mut(to.start..to.start + to.len).ok_or(Unmapped)?.copy_from_slice(from);
         Ok(())
     }
 
-    fn copy(&mut self, from: usize, to: usize, len: usize) -> Result<(), Unmapped> {
-        let mut bytes = vec![0; len];
+    fn copy(&mut self, from: Span, to: Span) -> Result<(), Unmapped> {
+        let mut bytes = vec![0; from.len];
         self.read(from, &mut bytes).and_then(|()| self.write(&bytes, to))
+    }
+
+    fn expect_unpinned(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn map_file(&mut self, _: i32, _: (u64, usize), _: bool) -> Result<Box<dyn Mapping>> {
+        Err(Refusal::Unsupported { what: "files" }.into())
     }
 }
 
@@ -64,7 +72,13 @@ impl Bench {
     fn new() -> Self {
         let memory = FakeMemory(Arc::new(Mutex::new(vec![0; 2 * BASE])));
         let mut io = Io::new(Box::new(memory.clone()));
-        let port = Port::new(PortId { nic: 0, port: 1 }, Some(Lid(1)), Mtu::MTU_4096, false, &[]);
+        let port = Port::new(
+            PortId { nic: 0, port: 1 },
+            PortKind::Infiniband(Lid(1)),
+            Mtu::MTU_4096,
+            false,
+            &[],
+        );
         let mut nic =
             Nic::new(0, Profile::ib(), vec![port], false, Stream::new(0, Purpose::Nic(0)));
         let context = nic.open();
@@ -81,7 +95,7 @@ impl Bench {
         };
         qp_init.signal_all = true;
         qp_init.pd = Some(pd);
-        let qp = nic.create_qp(&qp_init).unwrap();
+        let qp = nic.create_qp(context, &qp_init).unwrap();
         let attr = QpAttr::new()
             .with_port(1)
             .with_access(Access::FULL)
@@ -105,7 +119,7 @@ impl Bench {
         // Only the first half is mapped.
         let mut init = MrInit::new(std::ptr::without_provenance_mut(BASE), 2 * BASE, Access::FULL);
         init.iova = Some(0);
-        let mr = nic.reg_mr(pd, &init).unwrap();
+        let mr = nic.reg_mr(&mut io, pd, &init).unwrap();
         Self { nic, io, memory, qp, cq, mr, is_paused: false }
     }
 
@@ -124,6 +138,7 @@ impl Bench {
     fn inject(&mut self, psn: u32, body: Body, data: &[u8]) -> Vec<String> {
         let link = Link::Infiniband { slid: Lid(2), dlid: Lid(1) };
         let packet = Packet {
+            connection: None,
             route: Route { from: PortId { nic: 1, port: 1 }, link, sl: 0, grh: None },
             transport: QpType::RC,
             pkey: 0xffff,
@@ -148,6 +163,8 @@ impl Bench {
         self.inject(
             psn,
             Body::Request(Request {
+                invalidate: None,
+                srqn: Default::default(),
                 operation,
                 position,
                 ack_requested: last,
@@ -189,7 +206,7 @@ impl Bench {
 
     fn describe(&mut self, packet: &Packet) -> String {
         let len = packet.data.len() as usize;
-        packet.data.place(&[Span { start: 0, len }], &mut self.memory).unwrap();
+        packet.data.place(&[Span::pinned(0, len)], &mut self.memory).unwrap();
         let what = match &packet.body {
             Body::Request(Request { operation: Operation::Read(range), .. }) => {
                 format!("read {}+{}", range.start.addr, range.len)
@@ -255,7 +272,7 @@ fn a_duplicate_read_runs_again_on_current_memory() {
         bench.request(0, bench.read_of(0, 600), &[]),
         ["0: 256 bytes of 0", "1: 256 bytes of 0", "2: 88 bytes of 0"]
     );
-    bench.memory.write(&[9; 600], BASE).unwrap();
+    bench.memory.write(&[9; 600], Span::pinned(BASE, 600)).unwrap();
     assert_eq!(
         bench.request(1, bench.read_of(MTU, 344), &[]),
         ["1: 256 bytes of 9", "2: 88 bytes of 9"]
@@ -291,7 +308,10 @@ fn the_ack_of_a_duplicate_stops_short_of_a_later_read() {
 fn an_rnr_nak_carries_the_timer_and_silences_what_follows() {
     let mut bench = Bench::new();
     for _ in 0..2 {
-        assert_eq!(bench.request(0, Operation::Send, &[]), ["0: NotReady { wait_code: 5 }"]);
+        assert_eq!(
+            bench.request(0, Operation::Send, &[]),
+            ["0: NotReady { wait_code: 5, is_paging: false }"]
+        );
         assert_eq!(bench.request(1, bench.write_of(0), &[]), SILENCE);
     }
 }

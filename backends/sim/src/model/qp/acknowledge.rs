@@ -1,9 +1,10 @@
 //! The requester's listening half: ACKs, NAKs, read data, timeouts and retries.
 
-use verbsim_api::{Access, EventKind, Opcode, Psn, QpState, Status};
+use verbsim_api::{Access, EventKind, OdpOps, Opcode, Psn, QpState, QpType, Status};
 
+use super::local::{Denied, Usage};
 use super::post::{Buffer, Wqe};
-use super::transmit::Failure;
+use super::transmit::{Halt, Pause};
 use super::{Engine, Timer};
 use crate::model::cause::{Count, Why};
 use crate::model::memory::{Data, Spans, place_bytes};
@@ -19,56 +20,68 @@ impl Engine<'_> {
         response: &Response,
         data: &Data,
     ) -> Result<(), Why> {
-        let requester = &self.qp.requester;
+        let requester = &self.qp.lane.requester;
         if psn.since(requester.unacked) >= requester.sent_end.since(requester.unacked) {
             return Err(Why::NotOutstanding { psn });
         }
         // Every response covers the packets before it, and an ACK its own too.
         let covered = if matches!(response, Response::Ack) { psn.plus(1) } else { psn };
         let reached = self.acknowledge_before(covered);
-        if self.state() == QpState::ERR {
+        if self.qp.lane.requester.started == 0 {
+            // It has ended everything, or something has failed.
             return Ok(());
         }
         if !reached {
             // It passed a read or an atomic whose answer must have been lost.
-            if !self.qp.requester.is_retrying {
+            if !self.qp.lane.requester.is_retrying {
                 self.retry();
             }
             return Err(Why::ResponseAhead { psn });
         }
         let placed = match response {
             Response::Ack => return Ok(()),
-            Response::SequenceError if self.qp.requester.in_rnr_wait => return Ok(()),
+            Response::SequenceError if self.qp.lane.requester.pause.is_some() => return Ok(()),
             Response::SequenceError => {
                 self.retry();
                 return Ok(());
             }
-            Response::NotReady { wait_code } => {
-                self.wait_for_receiver(*wait_code);
+            &Response::NotReady { wait_code, is_paging } => {
+                self.wait_for_receiver(wait_code, is_paging);
                 return Ok(());
             }
             Response::Refused { code, why } => {
-                Err((status_of(*code), Why::AtPeer { why: why.clone() }))
+                Err((status_of(*code), Why::AtPeer { why: why.clone() }).into())
             }
             Response::Read(position) => self.place_read(psn, *position, data),
             Response::AtomicAck { old } => self.place_old_value(*old),
+            Response::Done => match self.qp.lane.wqes[0].opcode {
+                Opcode::FLUSH | Opcode::ATOMIC_WRITE => Ok(()),
+                _ => Err(bad_response()),
+            },
         };
         match placed {
             Ok(()) => self.advance_to(psn.plus(1)),
-            Err(failure) => self.fail_oldest(failure),
+            Err(Halt::Failed(failure)) => self.fail_oldest(failure),
+            // The answer has nowhere to go yet. It is asked for again, at no cost in retries.
+            Err(Halt::Until(at)) => {
+                self.pause(Pause::Paging);
+                self.set_timer(Timer::Retry, at);
+                return Err(Why::Paging);
+            }
+            Err(Halt::Blocked) => {}
         }
         Ok(())
     }
 
     /// Takes sends and writes before `psn` as done, and says whether that reached `psn`.
     fn acknowledge_before(&mut self, psn: Psn) -> bool {
-        let unacked = self.qp.requester.unacked;
+        let unacked = self.qp.lane.requester.unacked;
         let covered = psn.since(unacked);
         // The oldest request may be partly done, so that its first PSN lies behind `unacked`.
         let distance = |wqe: &Wqe| {
             if wqe.first_psn.is_before(unacked) { 0 } else { wqe.first_psn.since(unacked) }
         };
-        let started = self.qp.sq.wqes.iter().take(self.qp.requester.started);
+        let started = self.qp.lane.wqes.iter().take(self.qp.lane.requester.started);
         let unanswered =
             started.take_while(|wqe| distance(wqe) < covered).find(|wqe| wqe.is_fetch());
         let progress = unanswered.map_or(covered, distance);
@@ -80,24 +93,24 @@ impl Engine<'_> {
 
     fn advance_to(&mut self, psn: Psn) {
         self.refill_retries();
-        let requester = &mut self.qp.requester;
+        let requester = &mut self.qp.lane.requester;
         requester.unacked = psn;
         requester.is_retrying = false;
         requester.dropped = None;
         if requester.unacked == requester.sent_end {
-            requester.in_rnr_wait = false;
-            self.qp.timers.cancel(Timer::Retry);
-        } else if !requester.in_rnr_wait {
+            requester.pause = None;
+            self.qp.lane.timers.cancel(Timer::Retry);
+        } else if requester.pause.is_none() {
             self.restart_ack_timer();
         }
         self.retire();
 
         // A late ACK can overtake a retry, and an ended request can free a fence or a read slot.
-        let requester = &mut self.qp.requester;
+        let requester = &mut self.qp.lane.requester;
         if requester.next_psn.is_before(requester.unacked) {
             (requester.cursor, requester.next_psn) = (0, requester.unacked);
         }
-        if requester.cursor < self.qp.sq.wqes.len() {
+        if requester.cursor < self.qp.lane.wqes.len() {
             self.schedule(Timer::Doorbell);
         }
     }
@@ -105,67 +118,75 @@ impl Engine<'_> {
     /// Ends the requests at the front whose packets are all done, or which are stuck.
     pub(super) fn retire(&mut self) {
         loop {
-            let (requester, sq) = (&mut self.qp.requester, &self.qp.sq);
-            if let Some(stuck) = requester.stuck.take_if(|stuck| stuck.0 == sq.ended) {
+            let lane = &mut self.qp.lane;
+            let requester = &mut lane.requester;
+            if let Some(stuck) = requester.stuck.take_if(|stuck| stuck.0 == lane.ended) {
                 return self.fail_oldest(stuck.1);
             }
-            match sq.wqes.front().filter(|_| requester.started > 0) {
+            match lane.wqes.front().filter(|_| requester.started > 0) {
                 Some(wqe) if requester.unacked.since(wqe.first_psn) >= wqe.packets => {
                     requester.started -= 1;
                     requester.cursor = requester.cursor.saturating_sub(1);
                     requester.fetches -= u8::from(wqe.is_fetch());
                     self.complete_oldest();
                 }
-                _ => return self.report_drained(),
+                _ => break,
             }
         }
+        if self.qp.lane.requester.started == 0 && self.connects_on_demand() {
+            self.disconnect();
+        }
+        self.report_drained();
     }
 
     pub(super) fn report_drained(&mut self) {
-        let is_drained = self.state() == QpState::SQD && self.qp.requester.started == 0;
-        if is_drained && std::mem::take(&mut self.qp.requester.owes_drained_event) {
+        let is_drained = self.state() == QpState::SQD && !self.qp.has_started();
+        if is_drained && std::mem::take(&mut self.qp.owes_drained_event) {
             self.raise(EventKind::SQ_DRAINED, None);
         }
     }
 
-    fn place_read(&mut self, psn: Psn, position: Position, data: &Data) -> Result<(), Failure> {
+    fn place_read(&mut self, psn: Psn, position: Position, data: &Data) -> Result<(), Halt> {
         let mtu = self.mtu();
-        let wqe = &self.qp.sq.wqes[0];
+        let wqe = &self.qp.lane.wqes[0];
         let index = psn.since(wqe.first_psn);
         if wqe.opcode != Opcode::RDMA_READ || position.last != (index + 1 == wqe.packets) {
-            return Err((Status::BAD_RESP_ERR, Why::BadResponse));
+            return Err(bad_response());
         }
         let (offset, len) = (index * mtu, data.len());
         let expected = mtu.min(wqe.len - offset);
         if len != expected {
-            return Err((Status::LOC_LEN_ERR, Why::ResponseLength { len, expected }));
+            return Err((Status::LOC_LEN_ERR, Why::ResponseLength { len, expected }).into());
         }
-        let targets = self.scatter(wqe, offset, len)?;
-        data.place(&targets, &mut *self.io.memory)
-            .map_err(|fault| (Status::LOC_PROT_ERR, fault.into()))
+        let targets = self.scatter(offset, len)?;
+        Ok(data.place(&targets, &mut *self.io.memory).map_err(Denied::from)?)
     }
 
-    fn place_old_value(&mut self, old: u64) -> Result<(), Failure> {
-        let wqe = &self.qp.sq.wqes[0];
-        if !wqe.opcode.is_atomic() {
-            return Err((Status::BAD_RESP_ERR, Why::BadResponse));
+    fn place_old_value(&mut self, old: u64) -> Result<(), Halt> {
+        if !self.qp.lane.wqes[0].opcode.is_atomic() {
+            return Err(bad_response());
         }
-        let targets = self.scatter(wqe, 0, 8)?;
-        place_bytes(&old.to_ne_bytes(), &targets, &mut *self.io.memory)
-            .map_err(|fault| (Status::LOC_PROT_ERR, fault.into()))
+        let targets = self.scatter(0, 8)?;
+        Ok(place_bytes(&old.to_ne_bytes(), &targets, &mut *self.io.memory).map_err(Denied::from)?)
     }
 
-    fn scatter(&self, wqe: &Wqe, offset: u32, len: u32) -> Result<Spans, Failure> {
-        let Buffer::Registered(sges) = &wqe.buffer else {
-            return Err((Status::LOC_QP_OP_ERR, Why::InlineFetch));
-        };
-        let spans = self.core.regions.local(self.qp.pd, sges, (offset, len), Access::LOCAL_WRITE);
-        spans.map_err(|why| (Status::LOC_PROT_ERR, why))
+    /// Where part of the oldest request's answer goes. One fault brings in all that is left of it.
+    fn scatter(&mut self, offset: u32, len: u32) -> Result<Spans, Denied> {
+        let wqe = &self.qp.lane.wqes[0];
+        let Buffer::Registered(sges) = &wqe.buffer else { return Err(Why::InlineFetch.into()) };
+        let resolve =
+            |len: u32| self.core.keys.local(self.scope(), sges, (offset, len), Access::LOCAL_WRITE);
+        let (spans, usage) = (resolve(len)?, Usage::writing(OdpOps::of_opcode(wqe.opcode)));
+        if self.would_fault(&spans, usage) {
+            let rest = resolve(wqe.len - offset)?;
+            self.demand(&rest, usage)?;
+        }
+        self.demand(&spans, usage).map(|()| spans)
     }
 
     pub(super) fn refill_retries(&mut self) {
-        self.qp.requester.retries_left = self.qp.attr.retry_cnt;
-        self.qp.requester.rnr_retries_left = self.qp.attr.rnr_retry;
+        self.qp.lane.requester.retries_left = self.qp.attr.retry_cnt;
+        self.qp.lane.requester.rnr_retries_left = self.qp.attr.rnr_retry;
     }
 
     pub(super) fn restart_ack_timer(&mut self) {
@@ -175,7 +196,7 @@ impl Engine<'_> {
     }
 
     pub(super) fn retry_timer_expired(&mut self) {
-        if self.qp.requester.in_rnr_wait {
+        if self.qp.lane.requester.pause.is_some() {
             self.go_back();
             self.schedule(Timer::Doorbell);
         } else {
@@ -184,46 +205,56 @@ impl Engine<'_> {
     }
 
     fn retry(&mut self) {
-        let requester = &mut self.qp.requester;
+        let requester = &mut self.qp.lane.requester;
         let Some(left) = requester.retries_left.checked_sub(1) else {
             let attempts = attempts(self.qp.attr.retry_cnt);
             let why = match requester.dropped.take() {
                 Some(dropped) => Why::NoAnswerBecause { attempts, dropped },
                 None => Why::NoAnswer { attempts },
             };
-            return self.fail_oldest((Status::RETRY_EXC_ERR, why));
+            let is_srd = self.qp.qp_type == QpType::SRD;
+            let status = if is_srd { Status::RESP_TIMEOUT_ERR } else { Status::RETRY_EXC_ERR };
+            return self.fail_oldest((status, why));
         };
         requester.retries_left = left;
         self.go_back();
         self.schedule(Timer::Doorbell);
     }
 
-    fn wait_for_receiver(&mut self, wait_code: u8) {
-        let requester = &mut self.qp.requester;
-        if requester.in_rnr_wait {
+    fn wait_for_receiver(&mut self, wait_code: u8, is_paging: bool) {
+        let requester = &mut self.qp.lane.requester;
+        if requester.pause.is_some() {
             return;
         }
         if self.qp.attr.rnr_retry != ENDLESS_RNR_RETRY {
             let Some(left) = requester.rnr_retries_left.checked_sub(1) else {
-                let (attempts, qpn) = (attempts(self.qp.attr.rnr_retry), self.qp.attr.dest_qpn);
-                return self
-                    .fail_oldest((Status::RNR_RETRY_EXC_ERR, Why::NeverReady { attempts, qpn }));
+                let attempts = attempts(self.qp.attr.rnr_retry);
+                let qpn = self.qp.lane.peer.map(|peer| peer.qpn).unwrap_or_default();
+                let why = match is_paging {
+                    true => Why::NeverPaged { attempts, qpn },
+                    false => Why::NeverReady { attempts, qpn },
+                };
+                return self.fail_oldest((Status::RNR_RETRY_EXC_ERR, why));
             };
             requester.rnr_retries_left = left;
         }
-        self.go_back();
-        self.qp.requester.in_rnr_wait = true;
+        self.pause(if is_paging { Pause::PeerIsPaging } else { Pause::PeerHasNoReceive });
         self.start_timer(Timer::Retry, rnr_wait(wait_code));
+    }
+
+    fn pause(&mut self, pause: Pause) {
+        self.go_back();
+        self.qp.lane.requester.pause = Some(pause);
     }
 
     /// Sends everything again from the oldest packet that is not acknowledged.
     fn go_back(&mut self) {
-        let requester = &mut self.qp.requester;
+        let requester = &mut self.qp.lane.requester;
         (requester.cursor, requester.next_psn) = (0, requester.unacked);
         requester.is_retrying = true;
-        requester.in_rnr_wait = false;
+        requester.pause = None;
         requester.dropped = None;
-        self.qp.timers.cancel(Timer::Retry);
+        self.qp.lane.timers.cancel(Timer::Retry);
     }
 }
 
@@ -232,7 +263,12 @@ fn status_of(code: Nak) -> Status {
         Nak::InvalidRequest => Status::REM_INV_REQ_ERR,
         Nak::RemoteAccess => Status::REM_ACCESS_ERR,
         Nak::RemoteOperation => Status::REM_OP_ERR,
+        Nak::BadDestination => Status::REM_INV_RD_REQ_ERR,
     }
+}
+
+fn bad_response() -> Halt {
+    (Status::BAD_RESP_ERR, Why::BadResponse).into()
 }
 
 fn attempts(retries: u8) -> Count {

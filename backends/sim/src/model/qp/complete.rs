@@ -1,35 +1,49 @@
-//! How requests end: success, failure, flush and reset.
+//! How send requests end, and how a QP fails, flushes and resets.
 
 use verbsim_api::{
-    Cause, Completion, CqHandle, EventKind, Opcode, QpAttr, QpState, SendFlags, SrqHandle, Status,
-    Success, WcFlags, WcOpcode,
+    Cause, Completion, CqHandle, EventKind, Opcode, QpState, QpType, SendFlags, Status, Success,
+    WcOpcode,
 };
 
+use super::claim::Claimed;
 use super::post::Wqe;
 use super::transmit::Failure;
 use super::{Engine, Qp, Timer};
 use crate::model::Why;
 use crate::model::cq::{Entry, Release};
-use crate::model::packet::Request;
-use crate::model::receive::Srq;
-use crate::model::table::Table;
 
-type Outcome = Result<Success, (Status, Option<Cause>)>;
+pub(super) type Outcome = Result<Success, (Status, Option<Cause>)>;
 
 impl Qp {
-    /// Gives back the slots of a completion that has left its CQ.
-    pub fn release(&mut self, release: Release, srqs: &mut Table<SrqHandle, Srq>) {
-        self.unpolled -= 1;
-        match (release, self.srq) {
-            (Release::SendsUpTo(count), _) => self.sq.freed = self.sq.freed.max(count),
-            (Release::Receive, Some(srq)) => srqs[srq].queue.occupied -= 1,
-            (Release::Receive, None) => self.rq.occupied -= 1,
+    /// Gives back its own slots of a completion that has left its CQ.
+    pub fn release(&mut self, release: Release) {
+        self.unpolled -= u32::from(release.is_of_qp());
+        match release {
+            Release::Sends(count) => self.slots.occupied -= count,
+            Release::Receive => self.rq.occupied -= 1,
+            _ => {}
         }
     }
 }
 
+fn success_of(wqe: &Wqe) -> Success {
+    let (opcode, byte_len) = match wqe.opcode {
+        Opcode::RDMA_WRITE | Opcode::RDMA_WRITE_WITH_IMM => (WcOpcode::RDMA_WRITE, 0),
+        Opcode::RDMA_READ => (WcOpcode::RDMA_READ, wqe.len),
+        Opcode::ATOMIC_CMP_AND_SWP => (WcOpcode::COMP_SWAP, wqe.len),
+        Opcode::ATOMIC_FETCH_AND_ADD => (WcOpcode::FETCH_ADD, wqe.len),
+        Opcode::LOCAL_INV => (WcOpcode::LOCAL_INV, 0),
+        Opcode::BIND_MW => (WcOpcode::BIND_MW, 0),
+        Opcode::TSO => (WcOpcode::TSO, 0),
+        Opcode::FLUSH => (WcOpcode::FLUSH, 0),
+        Opcode::ATOMIC_WRITE => (WcOpcode::ATOMIC_WRITE, 0),
+        _ => (WcOpcode::SEND, 0),
+    };
+    Success::new(opcode, byte_len)
+}
+
 impl Engine<'_> {
-    fn push(
+    pub(super) fn push(
         &mut self,
         cq: CqHandle,
         wr_id: u64,
@@ -39,78 +53,63 @@ impl Engine<'_> {
     ) {
         let completion = match outcome {
             Ok(mut success) => {
-                let is_stamped = self.core.cqs[cq].timestamps;
-                success.timestamp =
-                    is_stamped.then(|| self.io.now.ticks(self.core.profile.clock_khz));
+                success.timestamp = self.core.timestamp(self.io, cq);
                 Completion::succeeded(wr_id, self.qp.qpn, success)
             }
             Err((status, cause)) => Completion::failed(wr_id, self.qp.qpn, status, 0, cause),
         };
-        self.qp.unpolled += 1;
+        self.qp.unpolled += u32::from(release.is_of_qp());
         if !self.core.complete(self.io, cq, Entry { completion, release }, solicited) {
-            self.qp.release(release, &mut self.core.srqs);
+            self.core.release(release);
+            self.qp.release(release);
         }
     }
 
     fn take_oldest(&mut self) -> Option<Wqe> {
-        let wqe = self.qp.sq.wqes.pop_front()?;
-        self.qp.sq.ended += 1;
+        let lane = &mut self.qp.lane;
+        let wqe = lane.wqes.pop_front()?;
+        lane.ended += 1;
+        lane.ended_silently += 1;
+        if self.qp.qp_type == QpType::SRD {
+            let id = lane.id;
+            self.qp.lanes().free.push(id);
+        }
         Some(wqe)
     }
 
     fn push_send(&mut self, wr_id: u64, outcome: Outcome) {
-        self.push(self.qp.send_cq, wr_id, outcome, Release::SendsUpTo(self.qp.sq.ended), false);
+        let release = Release::Sends(std::mem::take(&mut self.qp.lane.ended_silently));
+        if let Some(cq) = self.qp.send_cq {
+            self.push(cq, wr_id, outcome, release, false);
+        }
     }
 
     pub(super) fn complete_oldest(&mut self) {
-        let Some(wqe) = self.take_oldest().filter(|wqe| wqe.flags.contains(SendFlags::SIGNALED))
-        else {
-            return;
-        };
-        let success = match wqe.opcode {
-            Opcode::SEND | Opcode::SEND_WITH_IMM => Success::new(WcOpcode::SEND, 0),
-            Opcode::RDMA_READ => Success::new(WcOpcode::RDMA_READ, wqe.len),
-            Opcode::ATOMIC_CMP_AND_SWP => Success::new(WcOpcode::COMP_SWAP, wqe.len),
-            Opcode::ATOMIC_FETCH_AND_ADD => Success::new(WcOpcode::FETCH_ADD, wqe.len),
-            _ => Success::new(WcOpcode::RDMA_WRITE, 0),
-        };
-        self.push_send(wqe.wr_id, Ok(success));
+        if let Some(wqe) = self.take_oldest().filter(|wqe| wqe.flags.contains(SendFlags::SIGNALED))
+        {
+            self.push_send(wqe.wr_id, Ok(success_of(&wqe)));
+        }
     }
 
-    /// Fails the oldest send, signalled or not. RC goes to ERR, and UC and UD to SQE.
+    /// Fails the oldest send, signalled or not, and whatever goes down with it on this transport.
     pub(super) fn fail_oldest(&mut self, (status, why): Failure) {
         let Some(Wqe { wr_id, opcode, .. }) = self.take_oldest() else { return };
         let cause = Cause::new(Why::SendFailed { opcode, why: Box::new(why) });
         self.push_send(wr_id, Err((status, Some(cause.clone()))));
         let why = Why::RequestFailed { wr_id, cause };
-        if self.is_reliable() {
-            self.enter_error(why);
-        } else {
-            self.stop_sending(QpState::SQE, why);
+        let is_local =
+            matches!(status, Status::LOC_LEN_ERR | Status::LOC_QP_OP_ERR | Status::LOC_PROT_ERR);
+        match self.qp.qp_type {
+            QpType::RC | QpType::XRC_SEND => self.enter_error(why),
+            QpType::DCI => self.fail_stream(why),
+            QpType::SRD if !is_local => {
+                self.restart_requester();
+                self.disconnect();
+                self.report_drained();
+            }
+            _ if self.core.profile.quirks.has_sqe => self.stop_sending(QpState::SQE, why),
+            _ => self.enter_error(why),
         }
-    }
-
-    pub(super) fn complete_receive(&mut self, request: &Request, mut success: Success) {
-        let Some(receive) = self.qp.responder.receive.take() else { return };
-        success.imm = request.imm;
-        success.flags.set(WcFlags::WITH_IMM, request.imm.is_some());
-        self.push(self.qp.recv_cq, receive.wr_id, Ok(success), Release::Receive, request.solicited);
-    }
-
-    /// Fails the claimed receive, and with it the QP.
-    pub(super) fn fail_receive(&mut self, status: Status, why: Why) {
-        let Some(wr_id) = self.qp.responder.receive.take().map(|receive| receive.wr_id) else {
-            return;
-        };
-        let cause = Cause::new(why);
-        self.push(
-            self.qp.recv_cq,
-            wr_id,
-            Err((status, Some(cause.clone()))),
-            Release::Receive,
-            false,
-        );
-        self.enter_error(Why::RequestFailed { wr_id, cause });
     }
 
     pub(super) fn fail_for_overrun(&mut self, capacity: u32) {
@@ -122,9 +121,11 @@ impl Engine<'_> {
 
     pub(super) fn enter_error(&mut self, why: Why) {
         if self.state() != QpState::ERR {
-            self.qp.responder.outbox.clear();
-            self.qp.timers.cancel(Timer::Respond);
-            self.qp.owes_last_wqe_event = self.qp.srq.is_some();
+            self.on_every_lane(|engine| {
+                engine.qp.lane.responder.outbox.clear();
+                engine.qp.lane.timers.cancel(Timer::Respond);
+            });
+            self.qp.owes_last_wqe_event = self.qp.srq.is_some() || self.qp.xrcd().is_some();
             self.stop_sending(QpState::ERR, why);
         }
     }
@@ -135,23 +136,34 @@ impl Engine<'_> {
         self.qp
             .flush_cause
             .get_or_insert_with(|| Cause::new(Why::Flushed { first: Cause::new(why) }));
-        self.restart_requester();
+        self.on_every_lane(|engine| {
+            engine.restart_requester();
+            if engine.connects_on_demand() && engine.qp.lane.is_sending() {
+                engine.qp.lane.peer = None;
+            }
+        });
         self.schedule(Timer::Doorbell);
+    }
+
+    /// Ends the current lane's sends, in order.
+    pub(super) fn flush_lane(&mut self) {
+        let cause = self.qp.lane.failure.clone().or(self.qp.flush_cause.clone());
+        while let Some(wqe) = self.take_oldest() {
+            self.push_send(wqe.wr_id, Err((Status::WR_FLUSH_ERR, cause.clone())));
+        }
     }
 
     /// Ends every send, and in ERR every receive of the QP's own, in order.
     pub(super) fn flush(&mut self) {
-        let flushed: Outcome = Err((Status::WR_FLUSH_ERR, self.qp.flush_cause.clone()));
-        while let Some(wqe) = self.take_oldest() {
-            self.push_send(wqe.wr_id, flushed.clone());
-        }
+        self.on_every_lane(Self::flush_lane);
         if self.state() != QpState::ERR {
             return;
         }
-        while let Some(receive) =
-            self.qp.responder.receive.take().or_else(|| self.qp.rq.waiting.pop_front())
-        {
-            self.push(self.qp.recv_cq, receive.wr_id, flushed.clone(), Release::Receive, false);
+        let flushed: Outcome = Err((Status::WR_FLUSH_ERR, self.qp.flush_cause.clone()));
+        self.on_every_lane(|engine| _ = engine.end_receive(flushed.clone(), false));
+        while let Some(request) = self.qp.rq.waiting.pop_front() {
+            self.qp.lane.responder.receive = Some(Claimed { request, srq: None });
+            self.end_receive(flushed.clone(), false);
         }
         if std::mem::take(&mut self.qp.owes_last_wqe_event) {
             self.raise(EventKind::QP_LAST_WQE_REACHED, None);
@@ -161,22 +173,23 @@ impl Engine<'_> {
     /// Back to RESET: requests end without completions, and unpolled ones leave the CQs.
     pub(super) fn wipe(&mut self) {
         let (qp, core) = (&mut *self.qp, &mut *self.core);
-        for cq in [qp.send_cq, qp.recv_cq] {
-            if qp.unpolled > 0 {
-                core.cqs[cq].entries.retain(|entry| {
-                    let is_ours = entry.completion.qpn() == qp.qpn;
-                    if is_ours {
-                        qp.release(entry.release, &mut core.srqs);
-                    }
-                    !is_ours
-                });
+        for cq in qp.cqs().filter(|_| qp.unpolled > 0) {
+            core.cqs[cq].entries.retain(|entry| {
+                let is_ours = entry.release.is_of_qp() && entry.completion.qpn() == qp.qpn;
+                if let (true, Release::Shared(srq)) = (is_ours, entry.release) {
+                    core.srqs[srq].queue.occupied -= 1;
+                }
+                !is_ours
+            });
+        }
+        for srq in qp.all_lanes().filter_map(|lane| lane.responder.receive.as_ref()?.srq) {
+            if let Ok(srq) = core.srqs.get_mut(srq) {
+                srq.queue.occupied -= 1;
             }
         }
-        if let (Some(srq), Some(_)) = (qp.srq, &qp.responder.receive) {
-            core.srqs[srq].queue.occupied -= 1;
-        }
-        qp.attr = QpAttr::new().with_caps(qp.attr.caps);
-        (qp.path, qp.flush_cause, qp.owes_last_wqe_event) = Default::default();
-        (qp.sq, qp.rq, qp.requester, qp.responder, qp.timers) = Default::default();
+        qp.attr = core.initial_attr(qp.qp_type, qp.attr.caps);
+        (qp.path, qp.flush_cause, qp.owes_last_wqe_event, qp.owes_drained_event) =
+            Default::default();
+        (qp.slots, qp.rq, qp.lane, qp.other_lanes, qp.unpolled) = Default::default();
     }
 }

@@ -3,9 +3,10 @@
 use verbsim_api::{Grh, Status, Success, WcFlags, WcOpcode};
 
 use super::Engine;
+use super::local::Denied;
 use crate::model::Why;
 use crate::model::memory::place_bytes;
-use crate::model::packet::{Link, Operation, Packet, Request};
+use crate::model::packet::{Operation, Packet, Request};
 
 /// Fills the header bytes that a device leaves undefined, so that nobody comes to rely on them.
 const UNDEFINED: u8 = 0xa5;
@@ -20,17 +21,12 @@ impl Engine<'_> {
         let Operation::Datagram { qkey: sent, src_qpn } = request.operation else {
             return Err(Why::BadSequence);
         };
-        let held = self.qp.attr.qkey;
-        if sent != held {
-            self.port().bad_qkeys = self.port().bad_qkeys.saturating_add(1);
-            return Err(Why::WrongQkey { sent, held });
-        }
-        let queue = self.qp.recv_queue(self.core);
-        let next = queue.waiting.front().ok_or(Why::NoReceive { qpn: self.qp.qpn })?;
-        let (wr_id, room, len) = (next.wr_id, next.sges.total_len(), packet.data.len());
+        self.check_qkey(sent)?;
+        let (wr_id, room) = self.next_receive().ok_or(Why::NoReceive { qpn: self.qp.qpn })?;
+        let (len, quirks) = (packet.data.len(), self.core.profile.quirks);
         if room < (GRH_LEN + len).into() {
             let why = Why::DatagramTooBig { wr_id, room, len };
-            if !self.core.profile.quirks.long_datagram_fails_receive {
+            if !quirks.long_datagram_fails_receive {
                 return Err(why);
             }
             self.claim_receive();
@@ -38,27 +34,28 @@ impl Engine<'_> {
             return Ok(());
         }
         self.claim_receive();
-        if let Err(why) = self.place_datagram(packet, request) {
-            self.fail_receive(Status::LOC_PROT_ERR, why);
-            return Ok(());
+        match self.place_datagram(packet, request) {
+            Ok(()) => {}
+            Err(Denied::Until(_)) => return Err(Why::Paging),
+            Err(Denied::Refused(why)) => {
+                self.fail_receive(quirks.receive_bad_key, why);
+                return Ok(());
+            }
         }
         let mut success = Success::new(WcOpcode::RECV, GRH_LEN + len);
-        success.flags.set(WcFlags::GRH, packet.route.grh.is_some());
+        success.flags.set(WcFlags::GRH, packet.route.grh.is_some() && quirks.reports_grh);
         success.src_qp = src_qpn;
-        success.sl = packet.route.sl;
-        if let Link::Infiniband { slid, .. } = packet.route.link {
-            success.slid = slid;
-        }
+        self.describe_sender(&packet.route, &mut success);
         self.complete_receive(request, success);
         Ok(())
     }
 
-    fn place_datagram(&mut self, packet: &Packet, request: &Request) -> Result<(), Why> {
+    fn place_datagram(&mut self, packet: &Packet, request: &Request) -> Result<(), Denied> {
         const BTH_DETH_ICRC: u32 = 12 + 8 + 4;
         let len = packet.data.len();
         let (head, body) = (self.receive_memory(0, GRH_LEN)?, self.receive_memory(GRH_LEN, len)?);
         let mut header = [UNDEFINED; Grh::LEN];
-        if let Some(grh) = packet.route.grh {
+        if let Some(grh) = packet.route.grh.filter(|_| self.core.profile.quirks.reports_grh) {
             let imm_len = if request.imm.is_some() { 4 } else { 0 };
             grh.write((BTH_DETH_ICRC + imm_len + len.next_multiple_of(4)) as u16, &mut header);
         }

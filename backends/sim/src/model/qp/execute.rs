@@ -3,12 +3,19 @@
 //! The checks run in the specified order: opcode sequence, the QP's rights, the receive or read
 //! resource, length, and last the key.
 
-use verbsim_api::{Access, AtomicCap, EventKind, PdHandle, RemoteAddr, Status, Success, WcOpcode};
+use std::sync::Arc;
+
+use verbsim_api::{
+    Access, AtomicCap, EventKind, FlushLevel, OdpOps, Opcode, Placement, QpType, RemoteAddr, Srqn,
+    Status, Success, WcOpcode,
+};
 
 use super::Engine;
+use super::local::{Denied, Usage};
 use crate::model::Why;
-use crate::model::memory::{Data, Spans, place_bytes};
+use crate::model::memory::{Data, Scope, Spans, place_bytes};
 use crate::model::packet::{Atomic, Nak, Operation, Position, RemoteRange, Request};
+use crate::profile::Quirks;
 
 #[derive(Clone, Copy)]
 pub(super) enum Message {
@@ -20,13 +27,13 @@ pub(super) enum Done {
     Placed,
     /// Checked, with its data still to be sent.
     Read(RemoteRange),
-    Atomic {
-        old: u64,
-    },
+    /// An atomic, with the old value; or a flush or an atomic write, with none.
+    Answered(Option<u64>),
 }
 
 pub(super) enum Stop {
     NoReceive,
+    Paging,
     Violation(Fault, Why),
 }
 
@@ -37,24 +44,30 @@ pub(super) enum Fault {
     RemoteKey,
     ReceiveLength,
     ReceiveKey,
+    /// A send with invalidate has arrived whole, and its key cannot be invalidated.
+    Invalidate,
+    UnknownSrq,
+    UnknownPeer,
 }
 
 impl Fault {
-    pub fn nak(self) -> Nak {
-        match self {
-            Self::InvalidRequest | Self::ReceiveLength => Nak::InvalidRequest,
+    pub fn nak(self) -> Option<Nak> {
+        Some(match self {
+            Self::InvalidRequest | Self::ReceiveLength | Self::UnknownSrq => Nak::InvalidRequest,
             Self::RemoteKey => Nak::RemoteAccess,
-            Self::ReceiveKey => Nak::RemoteOperation,
-        }
+            Self::ReceiveKey | Self::UnknownPeer => Nak::RemoteOperation,
+            Self::Invalidate => return None,
+        })
     }
 
     /// For the receive that the message has claimed.
-    pub fn receive_status(self) -> Status {
+    pub fn receive_status(self, quirks: &Quirks) -> Status {
         match self {
-            Self::InvalidRequest => Status::REM_INV_REQ_ERR,
-            Self::RemoteKey => Status::LOC_ACCESS_ERR,
-            Self::ReceiveLength => Status::LOC_LEN_ERR,
-            Self::ReceiveKey => Status::LOC_PROT_ERR,
+            Self::InvalidRequest | Self::UnknownSrq | Self::UnknownPeer => Status::REM_INV_REQ_ERR,
+            Self::RemoteKey => quirks.receive_bad_rkey,
+            Self::ReceiveLength => quirks.receive_too_small,
+            Self::ReceiveKey => quirks.receive_bad_key,
+            Self::Invalidate => quirks.receive_bad_invalidate,
         }
     }
 
@@ -62,19 +75,23 @@ impl Fault {
     pub fn event(self) -> EventKind {
         match self {
             Self::InvalidRequest | Self::ReceiveLength => EventKind::QP_REQ_ERR,
-            Self::RemoteKey => EventKind::QP_ACCESS_ERR,
-            Self::ReceiveKey => EventKind::QP_FATAL,
+            Self::RemoteKey | Self::UnknownSrq | Self::UnknownPeer => EventKind::QP_ACCESS_ERR,
+            Self::ReceiveKey | Self::Invalidate => EventKind::QP_FATAL,
         }
     }
 
-    fn because(self, why: impl Into<Why>) -> Stop {
-        Stop::Violation(self, why.into())
+    fn because(self, why: impl Into<Denied>) -> Stop {
+        match why.into() {
+            Denied::Refused(why) => Stop::Violation(self, why),
+            Denied::Until(_) => Stop::Paging,
+        }
     }
 }
 
 impl Engine<'_> {
     pub(super) fn execute(&mut self, request: &Request, data: &Data) -> Result<Done, Stop> {
-        match (request.operation, request.position.first, self.qp.responder.message) {
+        self.select_srq(request.srqn)?;
+        match (request.operation, request.position.first, self.qp.lane.responder.message) {
             (Operation::Send, true, None) => self.send(request, data, 0),
             (Operation::Send, false, Some(Message::Send { received })) => {
                 self.send(request, data, received)
@@ -85,8 +102,31 @@ impl Engine<'_> {
             }
             (Operation::Read(range), true, None) => self.read(range),
             (Operation::Atomic(target, atomic), true, None) => self.atomic(target, atomic),
+            (Operation::AtomicWrite(target, bytes), true, None) => self.atomic_write(target, bytes),
+            (Operation::Flush(range, placement, level), true, None) => {
+                self.flush_memory(range, placement, level)
+            }
             _ => Err(Fault::InvalidRequest.because(Why::BadSequence)),
         }
+    }
+
+    /// On an XRC target, the request's SRQ supplies the receives, the CQ and the protection domain.
+    pub(super) fn select_srq(&mut self, srqn: Srqn) -> Result<(), Stop> {
+        let Some(xrcd) = self.qp.xrcd() else { return Ok(()) };
+        let core = &*self.core;
+        let is_in_domain = |srq: &_| {
+            let its = core.srqs[*srq].xrc.map(|xrc| &core.xrcds[xrc.xrcd].domain);
+            its.is_some_and(|its| Arc::ptr_eq(its, &core.xrcds[xrcd].domain))
+        };
+        let srq = core.srq_numbers.get(&srqn).copied().filter(is_in_domain);
+        self.qp.lane.responder.xrc_srq = srq;
+        srq.map(drop).ok_or_else(|| Fault::UnknownSrq.because(Why::NoSuchSrq { srqn }))
+    }
+
+    /// Who a peer's keys are checked for.
+    pub(super) fn remote_scope(&self) -> Scope {
+        let srq = self.qp.lane.responder.xrc_srq.and_then(|srq| self.core.srqs.find(srq));
+        Scope { domain: self.qp.domain.or(srq.map(|srq| srq.domain)), ..self.scope() }
     }
 
     fn send(&mut self, request: &Request, data: &Data, received: u32) -> Result<Done, Stop> {
@@ -101,8 +141,13 @@ impl Engine<'_> {
         let targets =
             self.receive_memory(received, len).map_err(|why| Fault::ReceiveKey.because(why))?;
         data.place(&targets, &mut *self.io.memory).map_err(|why| Fault::ReceiveKey.because(why))?;
+        if let Some(rkey) = request.invalidate {
+            let scope = self.remote_scope();
+            self.core.keys.invalidate(scope, rkey).map_err(|why| Fault::Invalidate.because(why))?;
+        }
         let received = received + len;
-        self.qp.responder.message = (!request.position.last).then_some(Message::Send { received });
+        self.qp.lane.responder.message =
+            (!request.position.last).then_some(Message::Send { received });
         if request.position.last {
             self.complete_receive(request, Success::new(WcOpcode::RECV, received));
         }
@@ -116,11 +161,12 @@ impl Engine<'_> {
         whole: RemoteRange,
         written: u32,
     ) -> Result<Done, Stop> {
-        self.check_qp_right(Access::REMOTE_WRITE)?;
+        const RIGHT: Access = Access::REMOTE_WRITE;
+        self.check_qp_right(RIGHT)?;
         if request.imm.is_some() {
             self.claim_receive().ok_or(Stop::NoReceive)?;
         }
-        let (len, rest) = (data.len(), whole.after(written));
+        let (len, rest, usage) = (data.len(), whole.after(written), Usage::writing(OdpOps::WRITE));
         self.check_packet_length(request.position, len)
             .map_err(|why| Fault::InvalidRequest.because(why))?;
         if len > rest.len || request.position.last != (len == rest.len) {
@@ -128,12 +174,12 @@ impl Engine<'_> {
         }
         // The first packet has the whole range checked, so that none of a bad write lands.
         if request.position.first && !request.position.last {
-            self.remote_memory(whole, Access::REMOTE_WRITE)?;
+            self.remote_memory(whole, RIGHT, usage)?;
         }
-        let targets = self.remote_memory(RemoteRange { len, ..rest }, Access::REMOTE_WRITE)?;
+        let targets = self.remote_memory(RemoteRange { len, ..rest }, RIGHT, usage)?;
         data.place(&targets, &mut *self.io.memory).map_err(|why| Fault::RemoteKey.because(why))?;
         let message = Message::Write { whole, written: written + len };
-        self.qp.responder.message = (!request.position.last).then_some(message);
+        self.qp.lane.responder.message = (!request.position.last).then_some(message);
         if request.imm.is_some() {
             self.complete_receive(request, Success::new(WcOpcode::RECV_RDMA_WITH_IMM, whole.len));
         }
@@ -143,26 +189,31 @@ impl Engine<'_> {
     fn read(&mut self, range: RemoteRange) -> Result<Done, Stop> {
         self.check_qp_right(Access::REMOTE_READ)?;
         self.check_fetch_slot()?;
-        let most = self.core.profile.max_msg_sz;
+        let most = self.longest_rdma();
         if range.len > most {
             return Err(Fault::InvalidRequest.because(Why::TooLong { len: range.len.into(), most }));
         }
-        self.remote_memory(range, Access::REMOTE_READ)?;
+        self.remote_memory(range, Access::REMOTE_READ, Usage::reading(OdpOps::READ))?;
         Ok(Done::Read(range))
+    }
+
+    /// The checks of all that works on one aligned word.
+    fn word(&mut self, start: RemoteAddr, right: Access, op: OdpOps) -> Result<Spans, Stop> {
+        self.check_qp_right(right)?;
+        self.check_fetch_slot()?;
+        if !start.addr.is_multiple_of(8) {
+            return Err(Fault::InvalidRequest.because(Why::Misaligned { addr: start.addr }));
+        }
+        self.remote_memory(RemoteRange { start, len: 8 }, right, Usage::writing(op))
     }
 
     fn atomic(&mut self, start: RemoteAddr, atomic: Atomic) -> Result<Done, Stop> {
         if self.core.profile.atomic_cap == AtomicCap::NONE {
             return Err(Fault::InvalidRequest.because(Why::NoAtomics));
         }
-        self.check_qp_right(Access::REMOTE_ATOMIC)?;
-        self.check_fetch_slot()?;
-        if !start.addr.is_multiple_of(8) {
-            return Err(Fault::InvalidRequest.because(Why::Misaligned { addr: start.addr }));
-        }
-        let word = self.remote_memory(RemoteRange { start, len: 8 }, Access::REMOTE_ATOMIC)?;
+        let word = self.word(start, Access::REMOTE_ATOMIC, OdpOps::ATOMIC)?;
         let (memory, mut bytes) = (&mut *self.io.memory, [0; 8]);
-        memory.read(word[0].start, &mut bytes).map_err(|why| Fault::RemoteKey.because(why))?;
+        memory.read(word[0], &mut bytes).map_err(|why| Fault::RemoteKey.because(why))?;
         let old = u64::from_ne_bytes(bytes);
         let new = match atomic {
             Atomic::FetchAdd(add) => Some(old.wrapping_add(add)),
@@ -172,11 +223,53 @@ impl Engine<'_> {
             place_bytes(&new.to_ne_bytes(), &word, memory)
                 .map_err(|why| Fault::RemoteKey.because(why))?;
         }
-        Ok(Done::Atomic { old })
+        Ok(Done::Answered(Some(old)))
     }
 
+    fn atomic_write(&mut self, start: RemoteAddr, bytes: [u8; 8]) -> Result<Done, Stop> {
+        self.check_supported_here(Opcode::ATOMIC_WRITE)?;
+        let word = self.word(start, Access::REMOTE_WRITE, OdpOps::ATOMIC_WRITE)?;
+        place_bytes(&bytes, &word, &mut *self.io.memory)
+            .map_err(|why| Fault::RemoteKey.because(why))?;
+        Ok(Done::Answered(None))
+    }
+
+    /// Writes land at once in the model, so a flush has only its checks and its faults.
+    fn flush_memory(
+        &mut self,
+        range: RemoteRange,
+        placement: Placement,
+        level: FlushLevel,
+    ) -> Result<Done, Stop> {
+        self.check_supported_here(Opcode::FLUSH)?;
+        let mut right = Access::empty();
+        right.set(Access::FLUSH_GLOBAL, placement.contains(Placement::GLOBAL));
+        right.set(Access::FLUSH_PERSISTENT, placement.contains(Placement::PERSISTENT));
+        self.check_qp_right(right)?;
+        self.check_fetch_slot()?;
+        let keyed = self.core.keys.check_remote_key(self.remote_scope(), range.start.rkey, right);
+        keyed.map_err(|why| Fault::RemoteKey.because(why))?;
+        if level != FlushLevel::MR {
+            self.remote_memory(range, right, Usage::reading(OdpOps::FLUSH))?;
+        }
+        Ok(Done::Answered(None))
+    }
+
+    fn check_supported_here(&self, opcode: Opcode) -> Result<(), Stop> {
+        match self.core.send_ops(self.qp.qp_type).allows(opcode) {
+            true => Ok(()),
+            false => Err(Fault::InvalidRequest.because(Why::NotSupported { opcode })),
+        }
+    }
+
+    /// SRD has no access flags. It serves the peers that it has an address handle for.
     pub(super) fn check_qp_right(&self, right: Access) -> Result<(), Stop> {
-        if self.qp.attr.access.contains(right) {
+        if self.qp.qp_type == QpType::SRD {
+            let unknown = self.unknown_sender().map(|gid| Why::UnknownPeer { gid });
+            return unknown.map_or(Ok(()), |why| Err(Fault::UnknownPeer.because(why)));
+        }
+        let right = right - self.qp.attr.access;
+        if right.is_empty() {
             return Ok(());
         }
         Err(Fault::InvalidRequest.because(Why::QpLacksRight { qpn: self.qp.qpn, right }))
@@ -197,27 +290,15 @@ impl Engine<'_> {
         if (least..=mtu).contains(&len) { Ok(()) } else { Err(Why::PacketLength { len, mtu }) }
     }
 
-    fn remote_memory(&self, range: RemoteRange, right: Access) -> Result<Spans, Stop> {
-        let spans = self.core.regions.remote(self.qp.pd, range.start, range.len, right);
-        spans.map_err(|why| Fault::RemoteKey.because(why))
-    }
-
-    /// The id and the room of the receive that the current message uses, taking one if need be.
-    pub(super) fn claim_receive(&mut self) -> Option<(u64, u64)> {
-        if self.qp.responder.receive.is_none() {
-            self.qp.responder.receive = match self.qp.srq {
-                Some(srq) => self.core.take_shared_receive(self.io, srq),
-                None => self.qp.rq.waiting.pop_front(),
-            };
-        }
-        let receive = self.qp.responder.receive.as_ref()?;
-        Some((receive.wr_id, receive.sges.total_len().min(u32::MAX.into())))
-    }
-
-    /// A range of the claimed receive. A shared receive's keys belong to the SRQ's domain.
-    pub(super) fn receive_memory(&self, offset: u32, len: u32) -> Result<Spans, Why> {
-        let pd: PdHandle = self.qp.srq.map_or(self.qp.pd, |srq| self.core.srqs[srq].pd);
-        let sges = self.qp.responder.receive.as_ref().map_or(&[][..], |receive| &receive.sges);
-        self.core.regions.local(pd, sges, (offset, len), Access::LOCAL_WRITE)
+    fn remote_memory(
+        &mut self,
+        range: RemoteRange,
+        right: Access,
+        usage: Usage,
+    ) -> Result<Spans, Stop> {
+        let spans = self.core.keys.remote(self.remote_scope(), range.start, range.len, right);
+        let spans = spans.map_err(|why| Fault::RemoteKey.because(why))?;
+        self.demand(&spans, usage).map_err(|denied| Fault::RemoteKey.because(denied))?;
+        Ok(spans)
     }
 }

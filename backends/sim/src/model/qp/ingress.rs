@@ -1,9 +1,10 @@
-//! The header checks that every arriving packet passes. A packet that fails one gets no answer.
+//! The header checks that every arriving packet passes. Only SRD answers one that fails them.
 
-use verbsim_api::{EventKind, QpState, QpType};
+use verbsim_api::{EventKind, QpState, QpType, Qpn};
 
 use super::Engine;
-use crate::model::packet::{Body, Link, Origin, Packet, Route};
+use crate::model::memory::Data;
+use crate::model::packet::{Body, Link, Nak, Origin, Packet, PortId, Response, Route};
 use crate::model::{Io, Nic, Why};
 
 const FULL_MEMBER: u16 = 0x8000;
@@ -11,23 +12,55 @@ const FULL_MEMBER: u16 = 0x8000;
 impl Nic {
     /// Takes a packet that has reached `port`, or says why it is dropped.
     pub fn handle_packet(&mut self, io: &mut Io, port: u8, packet: &Packet) -> Result<(), Why> {
+        self.deliver(io, port, packet.dest_qpn, packet)
+    }
+
+    pub(in crate::model) fn deliver(
+        &mut self,
+        io: &mut Io,
+        port: u8,
+        qpn: Qpn,
+        packet: &Packet,
+    ) -> Result<(), Why> {
         self.core.port(port).map_err(|_| Why::PortDown { port })?.accepts(packet)?;
-        let qpn = packet.dest_qpn;
-        self.drive(io, qpn, |engine| engine.handle_packet(port, packet))
-            .unwrap_or(Err(Why::NoSuchQp { qpn }))
+        let admitted = self.drive(io, qpn, |engine| {
+            engine.check_headers(port, packet).map(|()| engine.handle_packet(packet))
+        });
+        admitted.unwrap_or(Err(Why::NoSuchQp { qpn })).inspect_err(|why| {
+            if packet.transport == QpType::SRD && !packet.is_response() {
+                self.turn_away(io, port, packet, why.clone());
+            }
+        })?
+    }
+
+    /// SRD's reliability lies below its QPs, so the device answers for one that cannot.
+    fn turn_away(&mut self, io: &mut Io, port: u8, packet: &Packet, why: Why) {
+        let Some(connection) = packet.connection else { return };
+        self.core.counters.packets += 1;
+        io.packets.push_back(Packet {
+            route: packet.route.reversed(PortId { nic: self.core.id, port }, 0),
+            dest_qpn: connection.initiator,
+            body: Body::Response(Response::Refused { code: Nak::BadDestination, why: why.into() }),
+            data: Data::EMPTY,
+            ..*packet
+        });
     }
 
     /// Lets a requester that later runs out of retries say what became of its packets.
-    pub fn note_drop(&mut self, Origin { qpn, .. }: Origin, why: impl FnOnce() -> Why) {
-        if let Some(qp) = self.qps.get_mut(&qpn).filter(|qp| qp.requester.started > 0) {
-            qp.requester.dropped.get_or_insert_with(|| Box::new(why()));
+    pub fn note_drop(&mut self, Origin { qpn, lane, .. }: Origin, why: impl FnOnce() -> Why) {
+        let Some(qp) = self.qps.get_mut(&qpn) else { return };
+        if qp.find_lane(lane).is_some_and(|lane| lane.requester.started > 0) {
+            qp.switch_to(lane);
+            qp.lane.requester.dropped.get_or_insert_with(|| Box::new(why()));
         }
     }
 }
 
 impl Engine<'_> {
-    fn handle_packet(&mut self, port: u8, packet: &Packet) -> Result<(), Why> {
-        self.check_headers(port, packet)?;
+    fn handle_packet(&mut self, packet: &Packet) -> Result<(), Why> {
+        if let Some(connection) = packet.connection {
+            self.find_connection(packet, connection)?;
+        }
         let request = match &packet.body {
             Body::Response(response) => {
                 return self.handle_response(packet.psn, response, &packet.data);
@@ -37,12 +70,14 @@ impl Engine<'_> {
         if self.qp.qp_type == QpType::UD {
             return self.receive_datagram(packet, request);
         }
-        if self.state() == QpState::RTR
-            && !std::mem::replace(&mut self.qp.responder.is_established, true)
+        let announces = self.core.profile.quirks.has_responder_events && !self.connects_on_demand();
+        if announces
+            && self.state() == QpState::RTR
+            && !std::mem::replace(&mut self.qp.lane.responder.is_established, true)
         {
             self.raise(EventKind::COMM_EST, None);
         }
-        self.qp.responder.serving = packet.origin;
+        self.qp.lane.responder.serving = packet.origin;
         if self.is_reliable() {
             self.sequence_reliable(packet.psn, request, &packet.data)
         } else {
@@ -66,10 +101,24 @@ impl Engine<'_> {
             self.port().bad_pkeys = self.port().bad_pkeys.saturating_add(1);
             return Err(Why::WrongPkey { sent, held });
         }
-        match &self.qp.path {
-            Some(path) if !is_reverse(&path.route, &packet.route) => Err(Why::NotThePeer { qpn }),
+        let key = packet.connection.filter(|_| !packet.is_response()).map(|header| header.key);
+        match (key, &self.qp.path) {
+            (Some(sent), _) if qp_type == QpType::SRD => self.check_qkey(sent as u32),
+            (Some(sent), _) if sent != self.qp.dc_key => Err(Why::WrongDcKey { sent }),
+            (_, Some(path)) if !is_reverse(&path.route, &packet.route) => {
+                Err(Why::NotThePeer { qpn })
+            }
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn check_qkey(&mut self, sent: u32) -> Result<(), Why> {
+        let held = self.qp.attr.qkey;
+        if sent == held {
+            return Ok(());
+        }
+        self.port().bad_qkeys = self.port().bad_qkeys.saturating_add(1);
+        Err(Why::WrongQkey { sent, held })
     }
 }
 

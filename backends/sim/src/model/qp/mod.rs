@@ -4,27 +4,35 @@
 //! | --- | --- | --- |
 //! | Validate | `post` | `ingress` |
 //! | Sequence | `transmit` | `sequence` |
-//! | Execute | | `execute`, `datagram` |
+//! | Execute | `local` | `execute`, `datagram` |
 //! | Acknowledge | `acknowledge` | `respond` |
-//! | Complete | `complete` | `complete` |
+//! | Complete | `complete` | `claim` |
+//!
+//! XRC, DC and SRD run on RC's machines. `lane` lets a QP have several, and `dynamic` connects them.
 
 mod acknowledge;
+mod claim;
 mod complete;
 mod create;
 mod datagram;
+mod dynamic;
 mod execute;
 mod ingress;
+mod lane;
+mod local;
 mod modify;
 mod post;
+mod raw;
 mod report;
 mod respond;
 mod sequence;
 mod timers;
 mod transmit;
 
+use smallvec::SmallVec;
 use verbsim_api::{
-    AsyncEvent, Cause, CqHandle, Error, EventKind, PdHandle, Psn, QpAttr, QpHandle, QpState,
-    QpType, Qpn, Result, SendOps, SrqHandle, Subject, Tag,
+    AsyncEvent, Cause, CqHandle, DcStreams, Error, EventKind, PdHandle, Psn, QpAttr, QpFlags,
+    QpHandle, QpState, QpType, Qpn, Result, SendOps, SrqHandle, Subject, Tag, XrcdHandle,
 };
 
 pub(crate) use timers::Timer;
@@ -32,35 +40,54 @@ pub(crate) use timers::Timer;
 use super::cause::{Refusal, Why};
 use super::domain::Object;
 use super::memory::Data;
-use super::packet::{Body, Origin, Packet, Route};
+use super::packet::{Body, Origin, Packet};
 use super::port::{Path, Port};
 use super::receive::RecvQueue;
 use super::{ContextId, Core, Io, Nic};
+use lane::{Lane, Lanes, Peer};
 
+#[derive(Default)]
 pub(super) struct Qp {
-    qpn: Qpn,
-    qp_type: QpType,
-    context: ContextId,
-    pub pd: PdHandle,
-    tag: Tag,
-    send_cq: CqHandle,
-    recv_cq: CqHandle,
+    pub qpn: Qpn,
+    pub qp_type: QpType,
+    /// One, but for an XRC target that others have opened.
+    holders: SmallVec<[Holder; 1]>,
+    pd: Option<PdHandle>,
+    /// What its keys are checked against.
+    domain: Option<PdHandle>,
+    send_cq: Option<CqHandle>,
+    recv_cq: Option<CqHandle>,
     srq: Option<SrqHandle>,
+    has_own_receives: bool,
     signal_all: bool,
     send_ops: SendOps,
-    /// Its `sq_psn` and `rq_psn` move with the traffic: the next new PSN, and the expected one.
-    attr: QpAttr,
+    flags: QpFlags,
+    dc_key: u64,
+    streams: Option<DcStreams>,
+    pub raw: Option<Box<raw::RawQp>>,
+    /// The multicast groups that it is attached to.
+    pub groups: usize,
+    /// The PSNs in it are those of the last modify. The live ones are a lane's.
+    pub attr: QpAttr,
     path: Option<Path>,
-    sq: post::SendQueue,
+    slots: post::SendSlots,
     rq: RecvQueue,
-    requester: transmit::Requester,
-    responder: sequence::Responder,
-    timers: timers::Timers,
+    lane: Lane,
+    other_lanes: Option<Box<Lanes>>,
     /// Its entries in CQs.
     unpolled: u32,
     /// What flushed requests point to.
     flush_cause: Option<Cause>,
     owes_last_wqe_event: bool,
+    owes_drained_event: bool,
+}
+
+/// One handle on a QP, and where that handle's events go.
+struct Holder {
+    handle: QpHandle,
+    context: ContextId,
+    tag: Tag,
+    xrcd: Option<XrcdHandle>,
 }
 
 impl Qp {
@@ -68,6 +95,28 @@ impl Qp {
     fn recv_queue<'a>(&'a self, core: &'a Core) -> &'a RecvQueue {
         self.srq.map_or(&self.rq, |srq| &core.srqs[srq].queue)
     }
+
+    fn cqs(&self) -> impl Iterator<Item = CqHandle> + use<> {
+        self.send_cq.into_iter().chain(self.recv_cq)
+    }
+
+    /// An XRC target's domain.
+    fn xrcd(&self) -> Option<XrcdHandle> {
+        self.holders.first()?.xrcd
+    }
+
+    pub fn blocks_own_multicasts(&self) -> bool {
+        self.flags.contains(QpFlags::BLOCK_SELF_MCAST_LB)
+    }
+
+    fn is_held_by(&self, handle: QpHandle) -> bool {
+        self.holders.iter().any(|holder| holder.handle == handle)
+    }
+}
+
+/// A handle's low 24 bits are its QP's number, which is not used again until all others have been.
+fn qpn_of(handle: QpHandle) -> Qpn {
+    Qpn(handle.0 as u32 & 0xff_ffff)
 }
 
 /// One QP at work, with the rest of its device.
@@ -101,9 +150,8 @@ impl Burst {
 }
 
 impl Nic {
-    /// A QP's handle is its number, which is not used again until all others have been.
-    fn qp(&self, handle: QpHandle) -> Result<&Qp> {
-        let qp = u32::try_from(handle.0).ok().and_then(|qpn| self.qps.get(&Qpn(qpn)));
+    pub(super) fn qp(&self, handle: QpHandle) -> Result<&Qp> {
+        let qp = self.qps.get(&qpn_of(handle)).filter(|qp| qp.is_held_by(handle));
         Ok(qp.ok_or(Refusal::NoSuchObject { what: "QP" })?)
     }
 
@@ -116,6 +164,11 @@ impl Nic {
     ) -> Option<R> {
         let qp = self.qps.get_mut(&qpn)?;
         let result = work(&mut Engine { qp, core: &mut self.core, io });
+        self.fail_overrun_queues(io);
+        Some(result)
+    }
+
+    pub(super) fn fail_overrun_queues(&mut self, io: &mut Io) {
         while let Some(cq) = self.core.overrun.pop() {
             let capacity = self.core.cqs[cq].capacity;
             for qpn in self.core.cqs[cq].qps.clone() {
@@ -123,8 +176,8 @@ impl Nic {
                     Engine { qp, core: &mut self.core, io }.fail_for_overrun(capacity);
                 }
             }
+            self.fail_work_queues(io, cq);
         }
-        Some(result)
     }
 
     fn drive_handle<R>(
@@ -133,8 +186,11 @@ impl Nic {
         handle: QpHandle,
         work: impl FnOnce(&mut Engine) -> R,
     ) -> Result<R> {
-        let result = u32::try_from(handle.0).ok().and_then(|qpn| self.drive(io, Qpn(qpn), work));
-        Ok(result.ok_or(Refusal::NoSuchObject { what: "QP" })?)
+        let held = |engine: &mut Engine| engine.qp.is_held_by(handle).then(|| work(engine));
+        Ok(self
+            .drive(io, qpn_of(handle), held)
+            .flatten()
+            .ok_or(Refusal::NoSuchObject { what: "QP" })?)
     }
 }
 
@@ -148,7 +204,7 @@ impl Engine<'_> {
     }
 
     fn is_reliable(&self) -> bool {
-        self.qp.qp_type == QpType::RC
+        !matches!(self.qp.qp_type, QpType::UC | QpType::UD | QpType::RAW_PACKET)
     }
 
     /// From INIT on, the port number is valid.
@@ -158,8 +214,15 @@ impl Engine<'_> {
 
     fn mtu(&mut self) -> u32 {
         match self.qp.qp_type {
-            QpType::UD => self.port().mtu.bytes(),
+            QpType::UD | QpType::SRD => self.port().max_payload(),
             _ => self.qp.attr.path_mtu.bytes(),
+        }
+    }
+
+    fn longest_rdma(&self) -> u32 {
+        match self.qp.qp_type {
+            QpType::SRD => self.core.profile.limits.max_srd_rdma_size,
+            _ => self.core.profile.max_msg_sz,
         }
     }
 
@@ -168,22 +231,26 @@ impl Engine<'_> {
         self.port().pkey(index)
     }
 
-    /// Where a connected QP's packets go, from RTR on.
-    fn peer(&self) -> Option<(Route, Qpn)> {
-        Some((self.qp.path.as_ref()?.route, self.qp.attr.dest_qpn))
-    }
-
-    fn emit(&mut self, (route, dest_qpn): (Route, Qpn), psn: Psn, body: Body, data: Data) {
+    fn emit(&mut self, to: Peer, psn: Psn, body: Body, data: Data) {
+        let (nic, qpn, lane) = (self.core.id, self.qp.qpn, self.qp.lane.id);
         let origin = match body {
-            Body::Request(_) => Origin { nic: self.core.id, qpn: self.qp.qpn },
-            Body::Response(_) => self.qp.responder.serving,
+            Body::Request(_) => Origin { nic, qpn, lane },
+            Body::Response(_) => self.qp.lane.responder.serving,
+        };
+        let transport = match self.qp.qp_type {
+            QpType::XRC_SEND => QpType::XRC_RECV,
+            QpType::XRC_RECV => QpType::XRC_SEND,
+            QpType::DCI => QpType::DCT,
+            QpType::DCT => QpType::DCI,
+            same => same,
         };
         self.core.counters.packets += 1;
         self.core.counters.payload_bytes += u64::from(data.len());
-        let (transport, pkey) = (self.qp.qp_type, self.pkey());
+        let (Peer { route, qpn: dest_qpn, connection }, pkey) = (to, self.pkey());
         self.io.packets.push_back(Packet {
             route,
             transport,
+            connection,
             pkey,
             dest_qpn,
             psn,
@@ -194,8 +261,11 @@ impl Engine<'_> {
     }
 
     fn raise(&mut self, kind: EventKind, why: Option<Why>) {
-        let mut event = AsyncEvent::new(kind, Subject::Qp(self.qp.tag));
-        event.cause = why.map(Cause::new);
-        self.core.raise(self.io, self.qp.context, Some(Object::Qp(self.qp.qpn)), event);
+        let cause = why.map(Cause::new);
+        for &Holder { handle, context, tag, .. } in &self.qp.holders {
+            let mut event = AsyncEvent::new(kind, Subject::Qp(tag));
+            event.cause = cause.clone();
+            self.core.raise(self.io, context, Some(Object::Qp(handle)), event);
+        }
     }
 }

@@ -1,11 +1,24 @@
 //! `modify_qp`. The checks run in the kernel's order: addresses, the table, then values.
 
-use verbsim_api::{Errno, Error, MigState, QpAttr, QpHandle, QpMask, QpState, Result, transition};
+use verbsim_api::{
+    Errno, Error, MigState, QpAttr, QpHandle, QpMask, QpState, QpType, Result, transition,
+};
 
+use super::lane::Peer;
 use super::{Engine, Timer};
 use crate::model::cause::{Refusal, Why};
 use crate::model::port::Path;
 use crate::model::{Io, Neighbours, Nic, check_range};
+
+/// All that a device with few attributes has.
+const DATAGRAM_ATTRS: QpMask = QpMask::STATE
+    .union(QpMask::CUR_STATE)
+    .union(QpMask::EN_SQD_ASYNC_NOTIFY)
+    .union(QpMask::PKEY_INDEX)
+    .union(QpMask::PORT)
+    .union(QpMask::QKEY)
+    .union(QpMask::SQ_PSN)
+    .union(QpMask::RNR_RETRY);
 
 impl Nic {
     pub fn modify_qp(
@@ -17,6 +30,7 @@ impl Nic {
     ) -> Result<()> {
         self.drive_handle(io, handle, |engine| {
             let (from, to) = change.transition_from(engine.state());
+            let change = &change.with_mask(change.mask - transition::ignored(engine.qp.qp_type));
             engine
                 .modify(change, (from, to), neighbours)
                 .map_err(|error| engine.name_qp(error.in_transition(from, to)))
@@ -33,21 +47,51 @@ impl Engine<'_> {
     ) -> Result<()> {
         let mut attr = self.qp.attr;
         attr.merge(change);
+        let has_few = self.core.profile.quirks.has_few_attributes;
+        if has_few && !DATAGRAM_ATTRS.contains(change.mask) {
+            return Err(Refusal::UnsupportedAttrs { mask: change.mask - DATAGRAM_ATTRS }.into());
+        }
+        if self.qp.raw.is_some() {
+            self.check_raw_modify(change)?;
+        }
         let path = self.resolve_path(change, to, &mut attr, neighbours)?;
         transition::check(self.qp.qp_type, from, to, change.mask)
             .map_err(|violation| Error::new(Errno::EINVAL, violation))?;
         self.check_states(from, to)?;
+        if has_few && attr.pkey_index != 0 {
+            return Err(Refusal::OnePkey.into());
+        }
         self.check_values(change.mask, &attr)?;
         self.encode(change.mask, &mut attr);
 
         attr.state = from;
         self.qp.attr = attr;
         self.qp.path = path.or(self.qp.path.take());
-        if change.mask.intersects(QpMask::RETRY_CNT | QpMask::RNR_RETRY) {
+        self.update_lane(change.mask);
+        self.enter(to, change);
+        if self.qp.raw.is_some() {
+            self.note_raw_modify(change);
+        }
+        Ok(())
+    }
+
+    /// Hands new attributes to the one lane of a QP that does not connect on demand.
+    fn update_lane(&mut self, mask: QpMask) {
+        if self.connects_on_demand() {
+            return;
+        }
+        let (attr, lane) = (&self.qp.attr, &mut self.qp.lane);
+        let peer = |path: &Path| Peer { route: path.route, qpn: attr.dest_qpn, connection: None };
+        lane.peer = self.qp.path.as_ref().map(peer);
+        if mask.contains(QpMask::SQ_PSN) {
+            lane.sq_psn = attr.sq_psn;
+        }
+        if mask.contains(QpMask::RQ_PSN) {
+            lane.rq_psn = attr.rq_psn;
+        }
+        if mask.intersects(QpMask::RETRY_CNT | QpMask::RNR_RETRY) {
             self.refill_retries();
         }
-        self.enter(to, change);
-        Ok(())
     }
 
     fn resolve_path(
@@ -76,11 +120,15 @@ impl Engine<'_> {
         if change.av.port != attr.port {
             return Err(Refusal::AvPortDiffers { av: change.av.port, qp: attr.port }.into());
         }
+        // DC has no one peer. A target takes from this only what goes into its answers.
+        if matches!(self.qp.qp_type, QpType::DCI | QpType::DCT) {
+            return self.core.check_source(&change.av).map(|()| None);
+        }
         self.core.resolve(&change.av, neighbours).map(Some)
     }
 
     fn check_states(&self, from: QpState, to: QpState) -> Result<(), Refusal> {
-        let is_draining = from == QpState::SQD && self.qp.requester.started > 0;
+        let is_draining = from == QpState::SQD && self.qp.has_started();
         if from != self.state() {
             Err(Refusal::WrongCurState { real: self.state() })
         } else if to == QpState::SQD && !self.core.profile.quirks.has_sqd {
@@ -96,12 +144,10 @@ impl Engine<'_> {
         let limits = &self.core.profile.limits;
         check_range("timeout", attr.timeout.into(), 0, 31)?;
         check_range("max_rd_atomic", attr.max_rd_atomic.into(), 0, limits.max_qp_init_rd_atom)?;
-        check_range(
-            "max_dest_rd_atomic",
-            attr.max_dest_rd_atomic.into(),
-            0,
-            limits.max_qp_rd_atom,
-        )?;
+        if mask.contains(QpMask::MAX_DEST_RD_ATOMIC) {
+            let depth = attr.max_dest_rd_atomic.into();
+            check_range("max_dest_rd_atomic", depth, 0, limits.max_qp_rd_atom)?;
+        }
         if mask.intersects(QpMask::PKEY_INDEX | QpMask::PORT | QpMask::AV) {
             self.core.port(attr.port)?.query_pkey(attr.pkey_index)?;
         }
@@ -114,7 +160,7 @@ impl Engine<'_> {
         } else if has_alt_path && self.core.port(attr.port)?.is_ethernet() {
             Refusal::AltPathOnRoce
         } else if has_alt_path || attr.path_mig_state != MigState::MIGRATED {
-            Refusal::UnsupportedAttrs { mask: migration }
+            Refusal::NoMigration { mask: migration }
         } else {
             return Ok(());
         };
@@ -128,7 +174,7 @@ impl Engine<'_> {
         if mask.contains(QpMask::MAX_QP_RD_ATOMIC) {
             attr.max_rd_atomic = round_up(attr.max_rd_atomic, limits.max_qp_init_rd_atom);
         }
-        if attr.max_dest_rd_atomic != 0 {
+        if mask.contains(QpMask::MAX_DEST_RD_ATOMIC) && attr.max_dest_rd_atomic != 0 {
             attr.max_dest_rd_atomic = round_up(attr.max_dest_rd_atomic, limits.max_qp_rd_atom);
         }
         attr.retry_cnt &= 7;
@@ -146,9 +192,11 @@ impl Engine<'_> {
                 self.flush();
                 self.qp.flush_cause = None;
             }
-            (QpState::SQD, QpState::RTS) => self.schedule(Timer::Doorbell),
+            (QpState::SQD, QpState::RTS) => {
+                self.on_every_lane(|engine| engine.schedule(Timer::Doorbell));
+            }
             (QpState::RTS, QpState::SQD) => {
-                self.qp.requester.owes_drained_event =
+                self.qp.owes_drained_event =
                     change.mask.contains(QpMask::EN_SQD_ASYNC_NOTIFY) && change.en_sqd_async_notify;
             }
             _ => {}

@@ -1,28 +1,49 @@
 //! Posting. Only the shape of a request is checked here; keys and rights wait until it runs.
 
-use std::collections::VecDeque;
-
 use bytes::Bytes;
 use verbsim_api::{
-    AhHandle, Error, Opcode, Payload, PostError, Psn, QpHandle, QpState, QpType, Qpn, Recv,
-    RemoteAddr, Result, SendFlags, SendOps, SgList, Wr,
+    AhHandle, Errno, Error, FlushLevel, Opcode, Operands, Payload, Placement, PostError, Psn,
+    QpHandle, QpState, QpType, Qpn, Recv, RemoteAddr, Result, Rkey, SendFlags, SendOps, SgList,
+    Sge, Srqn, WindowType, Wr,
 };
 
 use super::{Engine, Timer};
 use crate::model::cause::Refusal;
+use crate::model::memory::BindRequest;
 use crate::model::packet::Route;
 use crate::model::{Io, Nic};
+use crate::profile::AtomicLength;
 
 pub(super) enum Buffer {
     Registered(SgList),
     Inline(Bytes),
 }
 
-pub(super) struct Datagram {
+/// Where a UD, DC or SRD request goes.
+pub(super) struct Address {
     pub ah: AhHandle,
     pub route: Route,
     pub qpn: Qpn,
     pub qkey: u32,
+    pub dc_key: u64,
+}
+
+/// [`Operands`], owned.
+pub(super) enum Extra {
+    None,
+    Invalidate(Rkey),
+    Bind(Box<BindRequest>),
+    Flush {
+        len: u32,
+        placement: Placement,
+        level: FlushLevel,
+    },
+    AtomicWrite([u8; 8]),
+    #[allow(dead_code)]
+    Tso {
+        header: Box<[u8]>,
+        mss: u16,
+    },
 }
 
 /// A posted send request.
@@ -35,7 +56,9 @@ pub(super) struct Wqe {
     pub imm: u32,
     pub compare_add: u64,
     pub swap: u64,
-    pub datagram: Option<Datagram>,
+    pub address: Option<Address>,
+    pub srqn: Srqn,
+    pub extra: Extra,
     /// These three are set when it starts.
     pub len: u32,
     pub first_psn: Psn,
@@ -43,9 +66,15 @@ pub(super) struct Wqe {
 }
 
 impl Wqe {
-    /// Whether it is a read or an atomic: answered with data, and limited in depth.
+    /// Whether it is answered by more than an ACK, and so is limited in depth.
     pub fn is_fetch(&self) -> bool {
-        self.opcode == Opcode::RDMA_READ || self.opcode.is_atomic()
+        self.opcode.is_atomic()
+            || matches!(self.opcode, Opcode::RDMA_READ | Opcode::FLUSH | Opcode::ATOMIC_WRITE)
+    }
+
+    /// Whether it never leaves the device, and takes no PSN.
+    pub fn is_local(&self) -> bool {
+        is_local(self.opcode)
     }
 
     pub fn end_psn(&self) -> Psn {
@@ -53,20 +82,19 @@ impl Wqe {
     }
 }
 
-/// Requests are numbered from the last reset: `freed ≤ ended ≤ posted()`.
 #[derive(Default)]
-pub(super) struct SendQueue {
-    /// Those that have not ended, oldest first.
-    pub wqes: VecDeque<Wqe>,
-    pub ended: u64,
-    pub freed: u64,
+pub(super) struct SendSlots {
+    /// Posted, and not yet freed by a poll.
+    pub occupied: u32,
     unsignaled_run: u64,
 }
 
-impl SendQueue {
-    fn posted(&self) -> u64 {
-        self.ended + self.wqes.len() as u64
-    }
+/// How a request is posted.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    List,
+    /// With this many requests of the same batch still to be queued before it.
+    Batch(u32),
 }
 
 impl Nic {
@@ -83,6 +111,12 @@ impl Nic {
     pub fn post_batch(&mut self, io: &mut Io, qp: QpHandle, requests: &[Wr<'_>]) -> Result<()> {
         self.drive_handle(io, qp, |engine| {
             engine.post_batch(requests).map_err(|error| engine.name_qp(error))
+        })?
+    }
+
+    pub fn bind_mw(&mut self, io: &mut Io, qp: QpHandle, request: &Wr<'_>) -> Result<Rkey> {
+        self.drive_handle(io, qp, |engine| {
+            engine.post_type_1_bind(request).map_err(|error| engine.name_qp(error))
         })?
     }
 
@@ -104,97 +138,169 @@ impl Nic {
 impl Engine<'_> {
     fn post_list(&mut self, requests: &[Wr<'_>]) -> Result<(), PostError> {
         requests.iter().enumerate().try_for_each(|(index, request)| {
-            let checked = match self.check_can_send() {
-                Err(refusal) => Err(Error::new(self.core.profile.quirks.bad_send_errno, refusal)),
-                Ok(()) => self.check_request(request, 0),
-            };
+            let checked = self.check_listed(request);
             checked.map_err(|error| PostError::new(index, self.name_qp(error)))?;
-            self.enqueue(request);
+            self.enqueue(request, extra_of(request));
             Ok(())
         })
+    }
+
+    fn post_type_1_bind(&mut self, request: &Wr<'_>) -> Result<Rkey> {
+        let (Opcode::BIND_MW, Operands::Bind(bind)) = (request.opcode, &request.operands) else {
+            return Err(Refusal::NeedsOperands { opcode: Opcode::BIND_MW }.into());
+        };
+        let bind = self.core.prepare_type_1_bind(bind)?;
+        self.check_listed(request)?;
+        self.core.note_type_1_bind(bind.rkey);
+        self.enqueue(request, Extra::Bind(Box::new(bind)));
+        Ok(bind.rkey)
     }
 
     fn post_batch(&mut self, requests: &[Wr<'_>]) -> Result<()> {
         if self.qp.send_ops.is_empty() {
             return Err(Refusal::NoBatches.into());
         }
-        self.check_can_send()?;
-        for (ahead, request) in requests.iter().enumerate() {
-            if !self.qp.send_ops.allows(request.opcode) {
+        // DC is mlx5's alone, so there every profile does as mlx5 does.
+        let qp_type = self.qp.qp_type;
+        let takes_any = self.core.profile.quirks.takes_any_batch || qp_type == QpType::DCI;
+        let allowed = if takes_any { self.core.send_ops(qp_type) } else { self.qp.send_ops };
+        self.check_can_send(Errno::EINVAL)?;
+        for (ahead, request) in (0..).zip(requests) {
+            if !allowed.allows(request.opcode) {
                 return Err(Refusal::UndeclaredOpcode { opcode: request.opcode }.into());
             }
-            self.check_request(request, ahead as u64)?;
+            self.check_request(request, Way::Batch(ahead))?;
         }
-        requests.iter().for_each(|request| self.enqueue(request));
+        requests.iter().for_each(|request| self.enqueue(request, extra_of(request)));
         Ok(())
     }
 
-    fn check_can_send(&self) -> Result<(), Refusal> {
+    fn check_can_send(&self, too_early: Errno) -> Result<()> {
+        let refuses_when_failed = self.core.profile.quirks.takes_only_plain_posts;
         match self.state() {
+            _ if self.qp.send_cq.is_none() => Err(Refusal::NoSuchQueue { which: "send" }.into()),
             state @ (QpState::RESET | QpState::INIT | QpState::RTR) => {
-                Err(Refusal::CannotPost { state })
+                Err(Error::new(too_early, Refusal::CannotPost { state }))
+            }
+            state @ (QpState::SQE | QpState::ERR) if refuses_when_failed => {
+                Err(Refusal::CannotPost { state }.into())
             }
             _ => Ok(()),
         }
     }
 
-    /// `ahead` requests of the same batch are still to be queued before this one.
-    fn check_request(&self, request: &Wr<'_>, ahead: u64) -> Result<()> {
-        let (sq, caps, opcode) = (&self.qp.sq, self.qp.attr.caps, request.opcode);
+    /// `ibv_send_wr` has no room for a DC address, a flush or an atomic write.
+    fn check_listed(&self, request: &Wr<'_>) -> Result<()> {
+        let (opcode, quirks) = (request.opcode, &self.core.profile.quirks);
+        self.check_can_send(quirks.bad_send_errno)?;
+        let is_send = SendOps::of_transport(QpType::UD).allows(opcode);
+        if self.qp.qp_type == QpType::DCI
+            || matches!(opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE)
+            || (quirks.takes_only_plain_posts && !is_send && opcode.is_known())
+        {
+            return Err(Refusal::OnlyInBatches { opcode }.into());
+        }
+        if quirks.atomic_length == AtomicLength::RefusedAtPost && opcode.is_atomic() {
+            let is_short =
+                matches!(&request.payload, Payload::Registered(sges) if sges.total_len() < 8);
+            if is_short || !request.remote.addr.is_multiple_of(8) {
+                return Err(Refusal::BadAtomic.into());
+            }
+        }
+        self.check_request(request, Way::List)
+    }
+
+    fn check_request(&self, request: &Wr<'_>, way: Way) -> Result<()> {
+        let opcode = request.opcode;
         if !opcode.is_known() {
             return Err(Refusal::UnknownOpcode { opcode }.into());
         }
-        if !SendOps::of_transport(QpType::RC).allows(opcode) {
-            return Err(Refusal::UnsupportedOpcode { opcode }.into());
+        if !request.has_its_operands() {
+            return Err(Refusal::NeedsOperands { opcode }.into());
         }
-        if sq.posted() + ahead - sq.freed >= caps.max_send_wr.into() {
-            let unsignaled = sq.unsignaled_run;
-            return Err(Refusal::SendQueueFull { size: caps.max_send_wr, unsignaled }.into());
+        if self.core.profile.quirks.takes_only_plain_posts {
+            self.check_plain(request.flags & SendFlags::all())?;
         }
-        if self.qp.qp_type == QpType::UD {
+        if let (Opcode::BIND_MW, Operands::Bind(bind)) = (opcode, &request.operands) {
+            BindRequest::new(bind, WindowType::TYPE_2).check_length()?;
+        }
+        self.check_room(request, way)?;
+        if self.qp.qp_type.needs_destination() && !is_local(opcode) {
             self.core.ahs.get(request.destination.ok_or(Refusal::NeedsDestination)?.ah())?;
         }
-        let most = match opcode {
+        if self.qp.raw.is_some() { self.check_raw_request(request) } else { Ok(()) }
+    }
+
+    fn check_plain(&self, flags: SendFlags) -> Result<(), Refusal> {
+        if !(self.qp.signal_all || flags.contains(SendFlags::SIGNALED)) {
+            Err(Refusal::MustBeSignaled)
+        } else if !SendFlags::SIGNALED.contains(flags) {
+            Err(Refusal::UnsupportedSendFlags { flags: flags - SendFlags::SIGNALED })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Room in the queue, and in the request's slot.
+    fn check_room(&self, request: &Wr<'_>, way: Way) -> Result<()> {
+        let (slots, caps, quirks) = (&self.qp.slots, self.qp.attr.caps, &self.core.profile.quirks);
+        let (ahead, overflow_errno) = match way {
+            Way::List => (0, None),
+            Way::Batch(ahead) => (ahead, quirks.batch_overflow_errno),
+        };
+        let most = match request.opcode {
             Opcode::RDMA_READ => caps.max_send_sge.min(self.core.profile.limits.max_sge_rd),
+            Opcode::RDMA_WRITE | Opcode::RDMA_WRITE_WITH_IMM if self.qp.qp_type == QpType::SRD => {
+                caps.max_send_sge.min(self.core.profile.limits.max_sge_rd)
+            }
             _ => caps.max_send_sge,
         };
-        let refusal = match &request.payload {
+        let (errno, refusal) = match &request.payload {
+            _ if slots.occupied + ahead >= caps.max_send_wr => {
+                let (size, unsignaled) = (caps.max_send_wr, slots.unsignaled_run);
+                (Errno::ENOMEM, Refusal::SendQueueFull { size, unsignaled })
+            }
             Payload::Registered(sges) if sges.len() > most as usize => {
-                Refusal::TooManySges { count: sges.len(), most }
+                (quirks.bad_send_errno, Refusal::TooManySges { count: sges.len(), most })
             }
             Payload::Inline(bytes) if bytes.len() > caps.max_inline_data as usize => {
-                Refusal::InlineTooLong { len: bytes.len(), most: caps.max_inline_data }
+                let (len, most) = (bytes.len(), caps.max_inline_data);
+                (quirks.bad_send_errno, Refusal::InlineTooLong { len, most })
             }
             _ => return Ok(()),
         };
-        Err(Error::new(self.core.profile.quirks.bad_send_errno, refusal))
+        Err(Error::new(overflow_errno.unwrap_or(errno), refusal))
     }
 
-    fn enqueue(&mut self, request: &Wr<'_>) {
-        let &Wr { wr_id, opcode, mut flags, remote, imm, compare_add, swap, .. } = request;
+    fn enqueue(&mut self, request: &Wr<'_>, extra: Extra) {
+        let &Wr { wr_id, opcode, mut flags, remote, imm, compare_add, swap, srqn, .. } = request;
         if self.qp.signal_all {
             flags |= SendFlags::SIGNALED;
         }
-        let forced_to_8 = opcode.is_atomic() && self.core.profile.quirks.ignores_atomic_length;
+        let forced_to_8 = opcode.is_atomic()
+            && self.core.profile.quirks.atomic_length == AtomicLength::CountsAsEight;
         let buffer = match &request.payload {
             Payload::Inline(bytes) => Buffer::Inline(Bytes::copy_from_slice(bytes)),
-            Payload::Registered(sges) if forced_to_8 => Buffer::Registered(
-                sges.iter().map(|&sge| verbsim_api::Sge { len: 8, ..sge }).collect(),
-            ),
+            Payload::Registered(sges) if forced_to_8 => {
+                Buffer::Registered(sges.iter().map(|&sge| Sge { len: 8, ..sge }).collect())
+            }
             Payload::Registered(sges) => Buffer::Registered(sges.clone()),
         };
-        let destination = request.destination.filter(|_| self.qp.qp_type == QpType::UD);
-        let datagram = destination.map(|to| Datagram {
+        let destination = request.destination.filter(|_| self.qp.qp_type.needs_destination());
+        let address = destination.filter(|_| !is_local(opcode)).map(|to| Address {
             ah: to.ah(),
             route: self.core.ahs[to.ah()].path.route,
             qpn: Qpn(to.qpn.0 & 0xff_ffff),
             qkey: to.qkey,
+            dc_key: to.dc_key,
         });
-        let sq = &mut self.qp.sq;
-        sq.unsignaled_run =
-            if flags.contains(SendFlags::SIGNALED) { 0 } else { sq.unsignaled_run + 1 };
-        let (len, first_psn, packets) = Default::default();
-        sq.wqes.push_back(Wqe {
+        let slots = &mut self.qp.slots;
+        slots.occupied += 1;
+        slots.unsignaled_run =
+            if flags.contains(SendFlags::SIGNALED) { 0 } else { slots.unsignaled_run + 1 };
+        self.pick_lane(destination.map_or(0, |to| to.stream));
+        let (srqn, (len, first_psn, packets)) = (Srqn(srqn.0 & 0xff_ffff), Default::default());
+        self.qp.lane.wqes.push_back(Wqe {
             wr_id,
             opcode,
             flags,
@@ -203,7 +309,9 @@ impl Engine<'_> {
             imm,
             compare_add,
             swap,
-            datagram,
+            address,
+            srqn,
+            extra,
             len,
             first_psn,
             packets,
@@ -213,15 +321,41 @@ impl Engine<'_> {
 
     fn post_recv(&mut self, requests: &[Recv]) -> Result<(), PostError> {
         let (state, caps) = (self.state(), self.qp.attr.caps);
-        if self.qp.srq.is_some() {
-            return Err(PostError::new(0, Refusal::UsesSrq.into()));
+        let refuses_when_failed = self.core.profile.quirks.takes_only_plain_posts;
+        let refusal = if self.qp.srq.is_some() {
+            Refusal::UsesSrq
+        } else if !self.qp.has_own_receives {
+            Refusal::NoSuchQueue { which: "receive" }
+        } else if state == QpState::RESET || (state == QpState::ERR && refuses_when_failed) {
+            Refusal::CannotPost { state }
+        } else {
+            if state == QpState::ERR {
+                self.schedule(Timer::Doorbell);
+            }
+            return self.qp.rq.post(requests, caps.max_recv_wr, caps.max_recv_sge);
+        };
+        Err(PostError::new(0, refusal.into()))
+    }
+}
+
+fn is_local(opcode: Opcode) -> bool {
+    matches!(opcode, Opcode::BIND_MW | Opcode::LOCAL_INV)
+}
+
+/// The operands that the request's opcode uses.
+fn extra_of(request: &Wr<'_>) -> Extra {
+    match (request.opcode, request.operands) {
+        (Opcode::LOCAL_INV | Opcode::SEND_WITH_INV, Operands::Invalidate(rkey)) => {
+            Extra::Invalidate(rkey)
         }
-        if state == QpState::RESET {
-            return Err(PostError::new(0, Refusal::CannotPost { state }.into()));
+        (Opcode::BIND_MW, Operands::Bind(bind)) => {
+            Extra::Bind(Box::new(BindRequest::new(&bind, WindowType::TYPE_2)))
         }
-        if state == QpState::ERR {
-            self.schedule(Timer::Doorbell);
+        (Opcode::FLUSH, Operands::Flush { len, placement, level }) => {
+            Extra::Flush { len, placement, level }
         }
-        self.qp.rq.post(requests, caps.max_recv_wr, caps.max_recv_sge)
+        (Opcode::ATOMIC_WRITE, Operands::AtomicWrite(bytes)) => Extra::AtomicWrite(bytes),
+        (Opcode::TSO, Operands::Tso { header, mss }) => Extra::Tso { header: header.into(), mss },
+        _ => Extra::None,
     }
 }

@@ -3,6 +3,8 @@
 use verbsim_api::{QpState, SendFlags};
 
 use super::Qp;
+use super::lane::Lane;
+use super::transmit::Pause;
 use crate::model::{Core, Nic};
 
 impl Nic {
@@ -10,14 +12,19 @@ impl Nic {
     pub fn describe_qps(&self) -> Vec<(bool, String)> {
         let mut qps: Vec<&Qp> = self.qps.values().map(Box::as_ref).collect();
         qps.sort_by_key(|qp| qp.qpn);
-        qps.into_iter().map(|qp| (qp.sq.wqes.is_empty(), qp.describe(&self.core))).collect()
+        qps.into_iter().map(|qp| (qp.busy_lane().is_none(), qp.describe(&self.core))).collect()
     }
 }
 
 impl Qp {
+    fn busy_lane(&self) -> Option<&Lane> {
+        self.all_lanes().filter(|lane| !lane.wqes.is_empty()).min_by_key(|lane| lane.id)
+    }
+
     fn describe(&self, core: &Core) -> String {
         let queue = self.recv_queue(core);
-        let receives = queue.waiting.len() + usize::from(self.responder.receive.is_some());
+        let claimed = self.all_lanes().filter(|lane| lane.responder.receive.is_some()).count();
+        let receives = queue.waiting.len() + claimed;
         let mut line = format!(
             "{} QP {} in {}: {}; receives posted: {receives}",
             self.qp_type,
@@ -35,24 +42,25 @@ impl Qp {
     }
 
     fn describe_sends(&self) -> String {
-        let Some(oldest) = self.sq.wqes.front() else {
-            return match self.sq.ended - self.sq.freed {
+        let Some((lane, oldest)) = self.busy_lane().map(|lane| (lane, &lane.wqes[0])) else {
+            return match self.slots.occupied {
                 1.. if self.unpolled == 0 => "its last send ended unsignalled, with no completion",
                 _ => "no send is pending",
             }
             .to_owned();
         };
-        let requester = &self.requester;
-        let waits_for = if requester.in_rnr_wait {
-            format!("QP {} to post a receive", self.attr.dest_qpn)
+        let (requester, peer) =
+            (&lane.requester, lane.peer.map(|peer| peer.qpn).unwrap_or_default());
+        let waits_for = if let Some(pause) = requester.pause {
+            match pause {
+                Pause::PeerHasNoReceive => format!("QP {peer} to post a receive"),
+                Pause::PeerIsPaging => format!("QP {peer} to fault pages in"),
+                Pause::Paging => "its pages".to_owned(),
+            }
         } else if requester.started > 0 {
             let endless = if self.attr.timeout == 0 { " for ever (timeout is 0)" } else { "" };
             let dropped = requester.dropped.as_ref().map(|why| format!(" ({why})"));
-            format!(
-                "an answer from QP {}{endless}{}",
-                self.attr.dest_qpn,
-                dropped.unwrap_or_default()
-            )
+            format!("an answer from QP {peer}{endless}{}", dropped.unwrap_or_default())
         } else if self.attr.state == QpState::SQD {
             "the QP to return to RTS".to_owned()
         } else {

@@ -1,10 +1,11 @@
 //! The responder's answers, which leave in PSN order.
 
-use verbsim_api::{Access, Psn};
+use verbsim_api::{Access, OdpOps, Psn};
 
 use super::execute::Fault;
+use super::local::{Denied, Usage};
 use super::{Burst, Engine, Timer};
-use crate::model::memory::Data;
+use crate::model::memory::{Data, Scope};
 use crate::model::packet::{Body, Position, RemoteRange, Response};
 use crate::model::time::wire_time;
 use crate::model::{LATENCY, Why};
@@ -20,12 +21,8 @@ enum Answer {
         holds_slot: bool,
     },
     /// Its data is gathered as it leaves, so a later write or atomic can overtake a read.
-    Read {
-        rest: RemoteRange,
-        is_first: bool,
-        is_repeat: bool,
-    },
-    /// The QP fails as this leaves.
+    Read(Reading),
+    /// The connection fails as this leaves.
     Refusal {
         fault: Fault,
         why: Why,
@@ -33,28 +30,37 @@ enum Answer {
     },
 }
 
+#[derive(Clone, Copy)]
+struct Reading {
+    rest: RemoteRange,
+    scope: Scope,
+    is_first: bool,
+    is_repeat: bool,
+}
+
 impl Engine<'_> {
     pub(super) fn answer(&mut self, psn: Psn, response: Response) {
         self.queue_answer(psn, Answer::Plain { response, holds_slot: false });
     }
 
-    pub(super) fn answer_atomic(&mut self, psn: Psn, old: u64, is_repeat: bool) {
-        let response = Response::AtomicAck { old };
+    pub(super) fn answer_once(&mut self, psn: Psn, old: Option<u64>, is_repeat: bool) {
+        let response = old.map_or(Response::Done, |old| Response::AtomicAck { old });
         self.queue_answer(psn, Answer::Plain { response, holds_slot: !is_repeat });
     }
 
     pub(super) fn answer_read(&mut self, psn: Psn, rest: RemoteRange, is_repeat: bool) {
-        self.queue_answer(psn, Answer::Read { rest, is_first: true, is_repeat });
+        let reading = Reading { rest, scope: self.remote_scope(), is_first: true, is_repeat };
+        self.queue_answer(psn, Answer::Read(reading));
     }
 
     pub(super) fn refuse(&mut self, psn: Psn, fault: Fault, why: Why) {
-        self.qp.responder.is_failing = true;
-        let has_receive = self.qp.responder.receive.is_some();
+        self.qp.lane.responder.is_failing = true;
+        let has_receive = self.qp.lane.responder.receive.is_some();
         self.queue_answer(psn, Answer::Refusal { fault, why, has_receive });
     }
 
     fn queue_answer(&mut self, psn: Psn, what: Answer) {
-        let is_alone = self.qp.responder.outbox.is_empty();
+        let is_alone = self.qp.lane.responder.outbox.is_empty();
         match what {
             Answer::Plain { response, .. } if is_alone => {
                 self.emit_response(psn, response, Data::EMPTY)
@@ -65,9 +71,9 @@ impl Engine<'_> {
             _ => {
                 // Started afresh, so that the data cannot pass an ACK that has only just left.
                 if is_alone {
-                    self.qp.timers.cancel(Timer::Respond);
+                    self.qp.lane.timers.cancel(Timer::Respond);
                 }
-                self.qp.responder.outbox.push_back(Pending { psn, what });
+                self.qp.lane.responder.outbox.push_back(Pending { psn, what });
                 self.schedule(Timer::Respond);
             }
         }
@@ -75,7 +81,7 @@ impl Engine<'_> {
 
     /// A repeated read restarts the responses from its PSN.
     pub(super) fn withdraw_responses_from(&mut self, psn: Psn) {
-        self.qp.responder.outbox.retain(|pending| pending.psn.is_before(psn));
+        self.qp.lane.responder.outbox.retain(|pending| pending.psn.is_before(psn));
     }
 
     /// The reads and atomics that hold one of the QP's `max_dest_rd_atomic` slots. A repeat does not.
@@ -83,26 +89,34 @@ impl Engine<'_> {
         let holds_slot = |pending: &&Pending| {
             matches!(
                 pending.what,
-                Answer::Read { is_repeat: false, .. } | Answer::Plain { holds_slot: true, .. }
+                Answer::Read(Reading { is_repeat: false, .. })
+                    | Answer::Plain { holds_slot: true, .. }
             )
         };
-        self.qp.responder.outbox.iter().filter(holds_slot).count()
+        self.qp.lane.responder.outbox.iter().filter(holds_slot).count()
     }
 
     pub(super) fn send_responses(&mut self) {
         let mut burst = Burst::new();
         let mut ack_is_on_the_wire = false;
-        while let Some(Pending { psn, what }) = self.qp.responder.outbox.pop_front() {
+        while let Some(Pending { psn, what }) = self.qp.lane.responder.outbox.pop_front() {
             match what {
-                Answer::Read { .. } if ack_is_on_the_wire || burst.is_full() => {
-                    self.qp.responder.outbox.push_front(Pending { psn, what });
+                Answer::Read(_) if ack_is_on_the_wire || burst.is_full() => {
+                    self.qp.lane.responder.outbox.push_front(Pending { psn, what });
                     let wait = wire_time(burst.bytes);
                     let wait = if ack_is_on_the_wire { wait.max(LATENCY) } else { wait };
                     return self.start_timer(Timer::Respond, wait);
                 }
-                Answer::Read { rest, is_first, is_repeat } => {
-                    self.send_read_packet(&mut burst, psn, rest, is_first, is_repeat);
-                }
+                Answer::Read(reading) => match self.send_read_packet(&mut burst, psn, reading) {
+                    Ok(()) => {}
+                    Err(Denied::Refused(why)) => {
+                        self.emit_refusal(psn, Fault::RemoteKey, why, false)
+                    }
+                    Err(Denied::Until(at)) => {
+                        self.qp.lane.responder.outbox.push_front(Pending { psn, what });
+                        return self.set_timer(Timer::Respond, at);
+                    }
+                },
                 Answer::Plain { response, .. } => {
                     ack_is_on_the_wire = true;
                     self.emit_response(psn, response, Data::EMPTY);
@@ -118,38 +132,43 @@ impl Engine<'_> {
         &mut self,
         burst: &mut Burst,
         psn: Psn,
-        rest: RemoteRange,
-        first: bool,
-        is_repeat: bool,
-    ) {
+        reading: Reading,
+    ) -> Result<(), Denied> {
+        let Reading { rest, scope, is_first: first, .. } = reading;
         let len = rest.len.min(self.mtu());
-        let spans = match self.core.regions.remote(self.qp.pd, rest.start, len, Access::REMOTE_READ)
-        {
-            Ok(spans) => spans,
-            Err(why) => return self.emit_refusal(psn, Fault::RemoteKey, why, false),
-        };
-        let last = len == rest.len;
+        let spans = self.core.keys.remote(scope, rest.start, len, Access::REMOTE_READ)?;
+        self.demand(&spans, Usage::reading(OdpOps::READ))?;
+        let (data, last) = (Data::gather(spans, &mut *self.io.memory)?, len == rest.len);
         burst.add(len);
-        self.emit_response(psn, Response::Read(Position { first, last }), Data::Gather(spans));
+        self.emit_response(psn, Response::Read(Position { first, last }), data);
         if !last {
-            let what = Answer::Read { rest: rest.after(len), is_first: false, is_repeat };
-            self.qp.responder.outbox.push_front(Pending { psn: psn.plus(1), what });
+            let what = Answer::Read(Reading { rest: rest.after(len), is_first: false, ..reading });
+            self.qp.lane.responder.outbox.push_front(Pending { psn: psn.plus(1), what });
         }
+        Ok(())
     }
 
     fn emit_response(&mut self, psn: Psn, response: Response, data: Data) {
-        if let Some(peer) = self.peer() {
+        if let Some(peer) = self.qp.lane.peer {
             self.emit(peer, psn, Body::Response(response), data);
         }
     }
 
+    /// A DC target and SRD lose only the connection, which the initiator makes anew.
     fn emit_refusal(&mut self, psn: Psn, fault: Fault, why: Why, has_receive: bool) {
-        let nak = Response::Refused { code: fault.nak(), why: Box::new(why.clone()) };
-        self.emit_response(psn, nak, Data::EMPTY);
+        if let Some(code) = fault.nak() {
+            let nak = Response::Refused { code, why: Box::new(why.clone()) };
+            self.emit_response(psn, nak, Data::EMPTY);
+        }
+        self.qp.lane.responder.is_failing = true;
+        self.qp.lane.responder.outbox.clear();
+        let quirks = self.core.profile.quirks;
         if has_receive {
-            self.fail_receive(fault.receive_status(), why);
-        } else {
-            self.raise(fault.event(), Some(why.clone()));
+            self.fail_receive(fault.receive_status(&quirks), why);
+        } else if !self.connects_on_demand() {
+            if quirks.has_responder_events {
+                self.raise(fault.event(), Some(why.clone()));
+            }
             self.enter_error(Why::RefusedRequest { why: Box::new(why) });
         }
     }

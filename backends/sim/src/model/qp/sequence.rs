@@ -2,31 +2,39 @@
 
 use std::collections::VecDeque;
 
-use verbsim_api::{Access, Psn, Recv};
+use verbsim_api::{Access, Psn, SrqHandle};
 
 use super::Engine;
+use super::claim::Claimed;
 use super::execute::{Done, Fault, Message, Stop};
 use super::respond::Pending;
 use crate::model::Why;
 use crate::model::memory::Data;
 use crate::model::packet::{Operation, Origin, Request, Response, packet_count};
 
-/// A read or an atomic that was served, kept in case its answer is lost.
+/// A read, an atomic or a flush that was served, kept in case its answer is lost.
 pub(super) enum Served {
-    Read { first_psn: Psn, packets: u32 },
-    Atomic { psn: Psn, old: u64 },
+    Read {
+        first_psn: Psn,
+        packets: u32,
+    },
+    /// It is not run again. Only an atomic has an old value.
+    Once {
+        psn: Psn,
+        old: Option<u64>,
+    },
 }
 
 impl Served {
     fn first_psn(&self) -> Psn {
-        let (Self::Read { first_psn: psn, .. } | Self::Atomic { psn, .. }) = *self;
+        let (Self::Read { first_psn: psn, .. } | Self::Once { psn, .. }) = *self;
         psn
     }
 
     fn last_psn(&self) -> Psn {
         match *self {
             Self::Read { first_psn, packets } => first_psn.plus(packets - 1),
-            Self::Atomic { psn, .. } => psn,
+            Self::Once { psn, .. } => psn,
         }
     }
 }
@@ -36,7 +44,9 @@ pub(super) struct Responder {
     /// The send or write that has begun and not ended.
     pub message: Option<Message>,
     /// The receive that a message has claimed. On UC it outlives a broken message, for the next.
-    pub receive: Option<Recv>,
+    pub receive: Option<Claimed>,
+    /// On an XRC target: the SRQ that the latest request named.
+    pub xrc_srq: Option<SrqHandle>,
     /// Responses wait here behind read data, so that they leave in PSN order.
     pub outbox: VecDeque<Pending>,
     pub serving: Origin,
@@ -48,6 +58,12 @@ pub(super) struct Responder {
     history: VecDeque<Served>,
 }
 
+impl Responder {
+    pub fn holding(receive: Option<Claimed>) -> Self {
+        Self { receive, ..Self::default() }
+    }
+}
+
 impl Engine<'_> {
     pub(super) fn sequence_reliable(
         &mut self,
@@ -55,26 +71,28 @@ impl Engine<'_> {
         request: &Request,
         data: &Data,
     ) -> Result<(), Why> {
-        let expected = self.qp.attr.rq_psn;
-        if self.qp.responder.is_failing {
+        let expected = self.qp.lane.rq_psn;
+        if self.qp.lane.responder.is_failing {
             return Err(Why::Failing { qpn: self.qp.qpn });
         }
         if psn.is_before(expected) {
             return self.repeat(psn, request);
         }
         if psn != expected {
-            if !std::mem::replace(&mut self.qp.responder.has_asked_again, true) {
+            if !std::mem::replace(&mut self.qp.lane.responder.has_asked_again, true) {
                 self.answer(expected, Response::SequenceError);
             }
             return Err(Why::PsnAhead { psn, expected });
         }
-        self.qp.responder.has_asked_again = false;
+        self.qp.lane.responder.has_asked_again = false;
         match self.execute(request, data) {
             Ok(done) => self.acknowledge(psn, request, done),
-            Err(Stop::NoReceive) => {
-                self.qp.responder.has_asked_again = true;
+            Err(stop @ (Stop::NoReceive | Stop::Paging)) => {
+                self.qp.lane.responder.has_asked_again = true;
                 self.core.counters.rnr_naks += 1;
-                self.answer(psn, Response::NotReady { wait_code: self.qp.attr.min_rnr_timer });
+                let (wait_code, is_paging) =
+                    (self.qp.attr.min_rnr_timer, matches!(stop, Stop::Paging));
+                self.answer(psn, Response::NotReady { wait_code, is_paging });
             }
             Err(Stop::Violation(fault, why)) => self.refuse(psn, fault, why),
         }
@@ -91,20 +109,20 @@ impl Engine<'_> {
                 self.remember(Served::Read { first_psn: psn, packets });
                 self.answer_read(psn, range, false);
             }
-            Done::Atomic { old } => {
-                self.remember(Served::Atomic { psn, old });
-                self.answer_atomic(psn, old, false);
+            Done::Answered(old) => {
+                self.remember(Served::Once { psn, old });
+                self.answer_once(psn, old, false);
             }
         }
         let expected = psn.plus(packets);
-        self.qp.attr.rq_psn = expected;
+        self.qp.lane.rq_psn = expected;
         // Once the PSNs have gone half way round, an old entry would pass for a new one.
-        let history = &mut self.qp.responder.history;
+        let history = &mut self.qp.lane.responder.history;
         while history.pop_back_if(|served| !served.last_psn().is_before(expected)).is_some() {}
     }
 
     fn remember(&mut self, served: Served) {
-        let history = &mut self.qp.responder.history;
+        let history = &mut self.qp.lane.responder.history;
         history.push_front(served);
         history.truncate(self.qp.attr.max_dest_rd_atomic.into());
     }
@@ -112,7 +130,7 @@ impl Engine<'_> {
     /// A duplicate changes nothing. A read is run again, on memory as it is now.
     fn repeat(&mut self, psn: Psn, request: &Request) -> Result<(), Why> {
         let mtu = self.mtu();
-        let mut history = self.qp.responder.history.iter();
+        let mut history = self.qp.lane.responder.history.iter();
         match request.operation {
             Operation::Read(range) => {
                 let asked = packet_count(range.len, mtu);
@@ -122,17 +140,17 @@ impl Engine<'_> {
                 };
                 history.find(|served| is_part(served)).ok_or(Why::Forgotten { psn })?;
                 self.withdraw_responses_from(psn);
-                match self.check_qp_right(Access::REMOTE_READ) {
+                match self.select_srq(request.srqn).and(self.check_qp_right(Access::REMOTE_READ)) {
                     Err(Stop::Violation(fault, why)) => self.refuse(psn, fault, why),
                     _ => self.answer_read(psn, range, true),
                 }
             }
-            Operation::Atomic(..) => {
+            Operation::Atomic(..) | Operation::AtomicWrite(..) | Operation::Flush(..) => {
                 let old = history.find_map(|served| match *served {
-                    Served::Atomic { psn: saved, old } if saved == psn => Some(old),
+                    Served::Once { psn: saved, old } if saved == psn => Some(old),
                     _ => None,
                 });
-                self.answer_atomic(psn, old.ok_or(Why::Forgotten { psn })?, true);
+                self.answer_once(psn, old.ok_or(Why::Forgotten { psn })?, true);
             }
             _ if request.ack_requested => self.answer(self.latest_ackable(psn), Response::Ack),
             _ => {}
@@ -143,9 +161,10 @@ impl Engine<'_> {
     /// The PSN with which to acknowledge the duplicate `psn`: the latest, short of passing a read
     /// or an atomic that the requester is about to repeat.
     fn latest_ackable(&self, psn: Psn) -> Psn {
-        let starts = self.qp.responder.history.iter().map(|served| served.first_psn().since(psn));
+        let starts =
+            self.qp.lane.responder.history.iter().map(|served| served.first_psn().since(psn));
         let ahead =
-            starts.filter(|&ahead| ahead > 0).fold(self.qp.attr.rq_psn.since(psn), u32::min);
+            starts.filter(|&ahead| ahead > 0).fold(self.qp.lane.rq_psn.since(psn), u32::min);
         psn.plus(ahead).previous()
     }
 
@@ -156,23 +175,24 @@ impl Engine<'_> {
         request: &Request,
         data: &Data,
     ) -> Result<(), Why> {
-        if request.position.first || psn != self.qp.attr.rq_psn {
-            self.qp.responder.message = None;
+        if request.position.first || psn != self.qp.lane.rq_psn {
+            self.qp.lane.responder.message = None;
         }
-        if !request.position.first && self.qp.responder.message.is_none() {
+        if !request.position.first && self.qp.lane.responder.message.is_none() {
             return Err(Why::MessageBroken);
         }
-        self.qp.attr.rq_psn = psn.plus(1);
+        self.qp.lane.rq_psn = psn.plus(1);
         let why = match self.execute(request, data) {
             Ok(_) => return Ok(()),
-            Err(Stop::Violation(Fault::ReceiveKey, why)) => {
-                self.fail_receive(Fault::ReceiveKey.receive_status(), why);
+            Err(Stop::Violation(fault @ (Fault::ReceiveKey | Fault::Invalidate), why)) => {
+                self.fail_receive(fault.receive_status(&self.core.profile.quirks), why);
                 return Ok(());
             }
             Err(Stop::Violation(_, why)) => why,
             Err(Stop::NoReceive) => Why::NoReceive { qpn: self.qp.qpn },
+            Err(Stop::Paging) => Why::Paging,
         };
-        self.qp.responder.message = None;
+        self.qp.lane.responder.message = None;
         Err(why)
     }
 }
@@ -181,6 +201,6 @@ impl Engine<'_> {
 impl crate::model::Nic {
     /// Stands in for the millions of packets that lead to `psn`.
     pub fn skip_to_psn(&mut self, qpn: verbsim_api::Qpn, psn: Psn) {
-        self.qps.get_mut(&qpn).unwrap().attr.rq_psn = psn;
+        self.qps.get_mut(&qpn).unwrap().lane.rq_psn = psn;
     }
 }

@@ -1,11 +1,11 @@
-//! A QP's timers.
+//! A lane's timers.
 //!
 //! The retry timer moves with every ACK, so moving or cancelling a timer leaves its alarm alone.
 //! An alarm that rings early asks for another, and one that is not wanted is ignored.
 
 use std::time::Duration;
 
-use verbsim_api::{QpState, Qpn};
+use verbsim_api::QpState;
 
 use super::Engine;
 use crate::model::{Alarm, Io, LATENCY, Nic, Time};
@@ -37,42 +37,49 @@ impl Timers {
     pub fn cancel(&mut self, timer: Timer) {
         self.0[timer as usize].deadline = None;
     }
-
-    fn set(&mut self, io: &mut Io, nic: u32, qpn: Qpn, timer: Timer, at: Time) {
-        let slot = &mut self.0[timer as usize];
-        slot.deadline = Some(at);
-        if slot.alarm.is_none_or(|alarm| alarm > at) {
-            slot.alarm = Some(at);
-            io.timers.push(Alarm { at, nic, qpn, timer });
-        }
-    }
 }
 
 impl Engine<'_> {
     pub(super) fn start_timer(&mut self, timer: Timer, after: Duration) {
-        let at = self.io.now + after;
-        self.qp.timers.set(self.io, self.core.id, self.qp.qpn, timer, at);
+        self.set_timer(timer, self.io.now + after);
+    }
+
+    pub(super) fn set_timer(&mut self, timer: Timer, at: Time) {
+        let lane = &mut self.qp.lane;
+        let slot = &mut lane.timers.0[timer as usize];
+        slot.deadline = Some(at);
+        if slot.alarm.is_none_or(|alarm| alarm > at) {
+            slot.alarm = Some(at);
+            let (nic, qpn) = (self.core.id, self.qp.qpn);
+            self.io.timers.push(Alarm { at, nic, qpn, lane: lane.id, timer });
+        }
     }
 
     /// Runs `timer` one trip through the fabric from now, give or take, unless it already runs.
     pub(super) fn schedule(&mut self, timer: Timer) {
-        if !self.qp.timers.is_running(timer) {
+        if !self.qp.lane.timers.is_running(timer) {
             let jitter = self.core.random.below(LATENCY.as_nanos() as u64);
             self.start_timer(timer, LATENCY + Duration::from_nanos(jitter));
         }
     }
 
-    fn ring(&mut self, Alarm { at, nic, qpn, timer }: Alarm) {
-        let slot = &mut self.qp.timers.0[timer as usize];
+    fn ring(&mut self, Alarm { at, lane, timer, .. }: Alarm) {
+        if self.qp.find_lane(lane).is_none() {
+            return;
+        }
+        self.qp.switch_to(lane);
+        let slot = &mut self.qp.lane.timers.0[timer as usize];
         if slot.alarm.take_if(|alarm| *alarm == at).is_none() {
             return;
         }
         match (slot.deadline.take(), timer) {
             (None, _) => {}
-            (Some(later), _) if later > at => self.qp.timers.set(self.io, nic, qpn, timer, later),
+            (Some(later), _) if later > at => self.set_timer(timer, later),
             (_, Timer::Doorbell) if matches!(self.state(), QpState::SQE | QpState::ERR) => {
                 self.flush()
             }
+            (_, Timer::Doorbell) if self.qp.lane.failure.is_some() => self.flush_lane(),
+            (_, Timer::Doorbell) if self.qp.raw.is_some() => self.transmit_frames(),
             (_, Timer::Doorbell) => self.transmit(),
             (_, Timer::Retry) => self.retry_timer_expired(),
             (_, Timer::Respond) => self.send_responses(),
@@ -87,8 +94,8 @@ impl Nic {
 
     /// Whether the alarm still stands for a deadline. One that does not can be handled at any time.
     pub fn is_due_at(&self, alarm: Alarm) -> bool {
-        self.qps.get(&alarm.qpn).is_some_and(|qp| {
-            let slot = qp.timers.0[alarm.timer as usize];
+        self.qps.get(&alarm.qpn).and_then(|qp| qp.find_lane(alarm.lane)).is_some_and(|lane| {
+            let slot = lane.timers.0[alarm.timer as usize];
             slot.alarm == Some(alarm.at) && slot.deadline == Some(alarm.at)
         })
     }

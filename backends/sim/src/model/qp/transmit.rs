@@ -1,20 +1,54 @@
 //! The requester's sending half: starts requests in order, and cuts them into packets.
 
-use verbsim_api::{Access, Opcode, Psn, QpState, Qpn, SendFlags, Status};
+use verbsim_api::{Access, OdpOps, Opcode, Psn, QpState, QpType, SendFlags, Status};
 
-use super::post::{Buffer, Datagram, Wqe};
+use super::lane::Peer;
+use super::local::{Denied, Usage};
+use super::post::{Address, Buffer, Extra, Wqe};
 use super::{Burst, Engine, Timer};
-use crate::model::Why;
-use crate::model::memory::Data;
-use crate::model::packet::{
-    Atomic, Body, Operation, Position, RemoteRange, Request, Route, packet_count,
-};
+use crate::model::memory::{Data, Spans};
+use crate::model::packet::{Atomic, Body, Operation, Position, RemoteRange, Request, packet_count};
 use crate::model::time::wire_time;
+use crate::model::{Time, Why};
 
 /// A request's end, when it is not success.
 pub(super) type Failure = (Status, Why);
 
-/// In PSN order: `unacked ≤ next_psn ≤ sent_end ≤` the QP's `sq_psn`.
+/// Why the requester cannot go on.
+pub(super) enum Halt {
+    Failed(Failure),
+    /// A page fault holds it up.
+    Until(Time),
+    /// An earlier request must end first.
+    Blocked,
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+/// For a request's own memory.
+impl From<Denied> for Halt {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Refused(why) => Self::Failed((Status::LOC_PROT_ERR, why)),
+            Denied::Until(at) => Self::Until(at),
+        }
+    }
+}
+
+/// What keeps a requester from sending again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pause {
+    PeerHasNoReceive,
+    PeerIsPaging,
+    /// The pages for a read's or an atomic's answer are being faulted in.
+    Paging,
+}
+
+/// In PSN order: `unacked ≤ next_psn ≤ sent_end ≤` the lane's `sq_psn`.
 #[derive(Default)]
 pub(super) struct Requester {
     /// How many requests at the front of the queue have their PSNs.
@@ -28,24 +62,24 @@ pub(super) struct Requester {
     pub fetches: u8,
     pub retries_left: u8,
     pub rnr_retries_left: u8,
-    pub in_rnr_wait: bool,
+    /// It lasts until the retry timer rings.
+    pub pause: Option<Pause>,
     /// Set from a retry until the next progress, so that one gap causes one retry.
     pub is_retrying: bool,
     /// A request that cannot be sent, by its number. It fails once all before it have ended.
     pub stuck: Option<Box<(u64, Failure)>>,
     /// The first drop of the current attempt, for the explanation.
     pub dropped: Option<Box<Why>>,
-    pub owes_drained_event: bool,
 }
 
 impl Engine<'_> {
-    /// Forgets what was started, and goes on from the QP's `sq_psn`.
+    /// Forgets what was started, and goes on from the lane's `sq_psn`.
     pub(super) fn restart_requester(&mut self) {
-        let psn = self.qp.attr.sq_psn;
-        self.qp.requester =
+        let psn = self.qp.lane.sq_psn;
+        self.qp.lane.requester =
             Requester { next_psn: psn, unacked: psn, sent_end: psn, ..Requester::default() };
         self.refill_retries();
-        self.qp.timers.cancel(Timer::Retry);
+        self.qp.lane.timers.cancel(Timer::Retry);
     }
 
     pub(super) fn transmit(&mut self) {
@@ -55,10 +89,12 @@ impl Engine<'_> {
                 return self.start_timer(Timer::Doorbell, wire_time(burst.bytes));
             }
             match self.send_next(&mut burst) {
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(failure) => {
-                    self.qp.requester.stuck = Some(Box::new((self.cursor_number(), failure)));
+                Ok(()) => {}
+                Err(Halt::Blocked) => return,
+                Err(Halt::Until(at)) => return self.set_timer(Timer::Doorbell, at),
+                Err(Halt::Failed(failure)) => {
+                    let stuck = (self.cursor_number(), failure);
+                    self.qp.lane.requester.stuck = Some(Box::new(stuck));
                     return self.retire();
                 }
             }
@@ -66,41 +102,53 @@ impl Engine<'_> {
     }
 
     fn cursor_number(&self) -> u64 {
-        self.qp.sq.ended + self.qp.requester.cursor as u64
+        self.qp.lane.ended + self.qp.lane.requester.cursor as u64
+    }
+
+    fn at_cursor(&self) -> &Wqe {
+        &self.qp.lane.wqes[self.qp.lane.requester.cursor]
     }
 
     fn may_send(&self) -> bool {
-        let requester = &self.qp.requester;
+        let (lane, requester) = (&self.qp.lane, &self.qp.lane.requester);
         let is_stuck =
             requester.stuck.as_ref().is_some_and(|stuck| stuck.0 <= self.cursor_number());
-        if requester.in_rnr_wait || is_stuck {
+        if requester.pause.is_some() || is_stuck || lane.failure.is_some() {
             return false;
         }
         if requester.cursor < requester.started {
             return true;
         }
-        let Some(wqe) = self.qp.sq.wqes.get(requester.cursor) else { return false };
+        let Some(wqe) = lane.wqes.get(requester.cursor) else { return false };
         let is_fenced = wqe.flags.contains(SendFlags::FENCE) && requester.fetches > 0;
         let is_too_deep = wqe.is_fetch() && requester.fetches >= self.qp.attr.max_rd_atomic.max(1);
         self.state() == QpState::RTS && !is_fenced && !is_too_deep
     }
 
-    /// Sends one packet, or says that the PSN window has no room for the next request.
-    fn send_next(&mut self, burst: &mut Burst) -> Result<bool, Failure> {
+    /// Sends one packet, or passes one request that has none.
+    fn send_next(&mut self, burst: &mut Burst) -> Result<(), Halt> {
         let mtu = self.mtu();
-        if self.qp.requester.cursor == self.qp.requester.started && !self.start_next(mtu)? {
-            return Ok(false);
+        if self.qp.lane.requester.cursor == self.qp.lane.requester.started {
+            self.start_next(mtu)?;
         }
-        let psn = self.qp.requester.next_psn;
-        let wqe = &self.qp.sq.wqes[self.qp.requester.cursor];
-        let target = self.target(wqe)?;
-        let (mut request, data) = self.segment(wqe, psn.since(wqe.first_psn), mtu)?;
-        let end_psn = if request.position.last { wqe.end_psn() } else { psn.plus(1) };
+        let (psn, wqe) = (self.qp.lane.requester.next_psn, self.at_cursor());
+        if wqe.packets == 0 {
+            self.qp.lane.requester.cursor += 1;
+            self.retire();
+            return Ok(());
+        }
+        let (target, index, end_psn) = (self.target(wqe)?, psn.since(wqe.first_psn), wqe.end_psn());
+        let mut request = self.segment(wqe, index, mtu);
+        let data = match wqe.is_fetch() {
+            true => Data::EMPTY,
+            false => self.gather(index * mtu, mtu.min(wqe.len - index * mtu))?,
+        };
+        let end_psn = if request.position.last { end_psn } else { psn.plus(1) };
         burst.add(data.len());
         request.ack_requested = self.is_reliable() && (request.position.last || burst.is_full());
         self.emit(target, psn, Body::Request(request), data);
 
-        let requester = &mut self.qp.requester;
+        let requester = &mut self.qp.lane.requester;
         requester.next_psn = end_psn;
         requester.cursor += usize::from(request.position.last);
         if psn.is_before(requester.sent_end) {
@@ -109,128 +157,182 @@ impl Engine<'_> {
             requester.sent_end = end_psn;
         }
         if !self.is_reliable() {
-            self.qp.requester.unacked = end_psn;
+            self.qp.lane.requester.unacked = end_psn;
             self.retire();
-        } else if request.ack_requested && !self.qp.timers.is_running(Timer::Retry) {
+        } else if request.ack_requested && !self.qp.lane.timers.is_running(Timer::Retry) {
             self.restart_ack_timer();
         }
-        Ok(true)
+        Ok(())
     }
 
-    /// Checks the request at the cursor and gives it its PSNs, if the window has room.
-    fn start_next(&mut self, mtu: u32) -> Result<bool, Failure> {
-        let len = self.check_runnable(&self.qp.sq.wqes[self.qp.requester.cursor], mtu)?;
-        let (first_psn, packets) = (self.qp.attr.sq_psn, packet_count(len, mtu));
-        let requester = &mut self.qp.requester;
-        if first_psn.since(requester.unacked) + packets > Psn::WINDOW {
-            return Ok(false);
+    /// Checks the request at the cursor and gives it its PSNs. A local one runs here, once.
+    fn start_next(&mut self, mtu: u32) -> Result<(), Halt> {
+        let wqe = self.at_cursor();
+        let (opcode, qp_type) = (wqe.opcode, self.qp.qp_type);
+        if !self.core.send_ops(qp_type).allows(opcode) {
+            return Err((Status::LOC_QP_OP_ERR, Why::WrongTransport { opcode, qp_type }).into());
         }
-        let wqe = &mut self.qp.sq.wqes[requester.cursor];
-        (wqe.len, wqe.first_psn, wqe.packets) = (len, first_psn, packets);
+        let len = match wqe.is_local() {
+            true => self.run_locally().map(|()| None)?,
+            false => self.prepare(mtu)?,
+        };
+        let packets = len.map_or(0, |len| packet_count(len, mtu));
+        let lane = &mut self.qp.lane;
+        let (first_psn, requester) = (lane.sq_psn, &mut lane.requester);
+        if first_psn.since(requester.unacked) + packets > Psn::WINDOW {
+            return Err(Halt::Blocked);
+        }
+        let wqe = &mut lane.wqes[requester.cursor];
+        (wqe.len, wqe.first_psn, wqe.packets) = (len.unwrap_or(0), first_psn, packets);
         requester.started += 1;
         requester.fetches += u8::from(wqe.is_fetch());
-        self.qp.attr.sq_psn = wqe.end_psn();
-        Ok(true)
+        lane.sq_psn = wqe.end_psn();
+        Ok(())
     }
 
-    /// The message's length, if nothing local stands in its way.
-    fn check_runnable(&self, wqe: &Wqe, mtu: u32) -> Result<u32, Failure> {
-        let (opcode, qp_type, most) = (wqe.opcode, self.qp.qp_type, self.core.profile.max_msg_sz);
-        if !self.core.send_ops(qp_type).allows(opcode) {
-            return Err((Status::LOC_QP_OP_ERR, Why::WrongTransport { opcode, qp_type }));
+    /// Gets the request at the cursor ready to leave, and gives its length, or `None` if it is to
+    /// succeed without leaving.
+    fn prepare(&mut self, mtu: u32) -> Result<Option<u32>, Halt> {
+        let wqe = self.at_cursor();
+        let len = match self.check_length(wqe, mtu) {
+            Err((_, Why::DatagramTooLong { .. }))
+                if self.core.profile.quirks.swallows_long_datagram =>
+            {
+                return Ok(None);
+            }
+            checked => checked?,
+        };
+        let connection = wqe.address.as_ref().filter(|_| self.connects_on_demand()).map(|to| {
+            let is_dc = self.qp.qp_type == QpType::DCI;
+            (to.peer(), if is_dc { to.dc_key } else { self.qkey_for(to).into() })
+        });
+        // A bad key anywhere in the message stops it before the peer sees any of it, and one fault
+        // brings all of it in. The keys of a read are used, and checked, when its data comes back.
+        if !wqe.is_fetch() && len > mtu {
+            self.source(0, len)?;
         }
+        match connection {
+            Some((to, key)) if !self.connect(to, key) => Err(Halt::Blocked),
+            _ => Ok(Some(len)),
+        }
+    }
+
+    fn check_length(&self, wqe: &Wqe, mtu: u32) -> Result<u32, Failure> {
         let len = match &wqe.buffer {
+            _ if matches!(wqe.opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE) => return Ok(0),
             Buffer::Inline(_) if wqe.is_fetch() => {
                 return Err((Status::LOC_QP_OP_ERR, Why::InlineFetch));
             }
             Buffer::Inline(bytes) => bytes.len() as u64,
             Buffer::Registered(sges) => sges.total_len(),
         };
-        let why = if opcode.is_atomic() {
+        let is_datagram = matches!(self.qp.qp_type, QpType::UD | QpType::SRD)
+            && matches!(wqe.opcode, Opcode::SEND | Opcode::SEND_WITH_IMM);
+        let most = if is_datagram { self.core.profile.max_msg_sz } else { self.longest_rdma() };
+        let why = if wqe.opcode.is_atomic() {
             if len >= 8 {
                 return Ok(8);
             }
             Why::AtomicBufferShort { len }
-        } else if wqe.datagram.is_some() && len > mtu.into() {
+        } else if is_datagram && len > mtu.into() {
             Why::DatagramTooLong { len, mtu }
         } else if len > most.into() {
             Why::TooLong { len, most }
         } else {
-            // A bad key anywhere in the message stops it before the peer sees any of it. The keys
-            // of a read are used, and so checked, only when its data comes back.
-            if !wqe.is_fetch() && len > mtu.into() {
-                self.gather(wqe, 0, len as u32)?;
-            }
             return Ok(len as u32);
         };
         Err((Status::LOC_LEN_ERR, why))
     }
 
-    fn target(&self, wqe: &Wqe) -> Result<(Route, Qpn), Failure> {
-        let target = match &wqe.datagram {
-            Some(datagram) => self.check_ah(datagram).map(|()| (datagram.route, datagram.qpn)),
-            None => self.peer().ok_or(Why::NotReceiving { qpn: self.qp.qpn, state: self.state() }),
+    fn target(&self, wqe: &Wqe) -> Result<Peer, Failure> {
+        let connected =
+            || self.qp.lane.peer.ok_or(Why::NotReceiving { qpn: self.qp.qpn, state: self.state() });
+        let target = match &wqe.address {
+            Some(address) if self.qp.qp_type == QpType::UD => {
+                self.check_ah(address).map(|()| address.peer())
+            }
+            Some(address) => self.check_ah(address).and_then(|()| connected()),
+            None => connected(),
         };
         target.map_err(|why| (Status::LOC_QP_OP_ERR, why))
     }
 
-    fn check_ah(&self, datagram: &Datagram) -> Result<(), Why> {
-        let (ah, qp) = (datagram.route.from.port, self.qp.attr.port);
-        match self.core.ahs.find(datagram.ah) {
+    fn check_ah(&self, address: &Address) -> Result<(), Why> {
+        let (ah, qp) = (address.route.from.port, self.qp.attr.port);
+        let is_copied =
+            self.core.profile.quirks.copies_ah_at_post || self.qp.qp_type == QpType::DCI;
+        match self.core.ahs.find(address.ah) {
             _ if ah != qp => Err(Why::AhOtherPort { ah, qp }),
-            _ if self.core.profile.quirks.copies_ah_at_post => Ok(()),
+            _ if is_copied => Ok(()),
             None => Err(Why::AhDestroyed),
-            Some(ah) if ah.pd != self.qp.pd => Err(Why::AhOtherPd),
+            Some(ah) if Some(ah.domain) != self.qp.domain => Err(Why::AhOtherPd),
             Some(_) => Ok(()),
         }
     }
 
+    fn qkey_for(&self, address: &Address) -> u32 {
+        if address.qkey >> 31 == 1 { self.qp.attr.qkey } else { address.qkey }
+    }
+
     /// The packet at `index` in the request. A read that is retried asks only for what is missing.
-    fn segment(&self, wqe: &Wqe, index: u32, mtu: u32) -> Result<(Request, Data), Failure> {
-        let offset = index * mtu;
+    fn segment(&self, wqe: &Wqe, index: u32, mtu: u32) -> Request {
         let range = RemoteRange { start: wqe.remote, len: wqe.len };
-        let operation = match (wqe.opcode, &wqe.datagram) {
-            (_, Some(datagram)) => Operation::Datagram {
-                qkey: if datagram.qkey >> 31 == 1 { self.qp.attr.qkey } else { datagram.qkey },
-                src_qpn: self.qp.qpn,
-            },
-            (Opcode::SEND | Opcode::SEND_WITH_IMM, _) => Operation::Send,
-            (Opcode::RDMA_READ, _) => Operation::Read(range.after(offset)),
-            (Opcode::ATOMIC_FETCH_AND_ADD, _) => {
+        let operation = match (wqe.opcode, &wqe.extra, &wqe.address) {
+            (.., Some(address)) if self.qp.qp_type == QpType::UD => {
+                Operation::Datagram { qkey: self.qkey_for(address), src_qpn: self.qp.qpn }
+            }
+            (Opcode::SEND | Opcode::SEND_WITH_IMM | Opcode::SEND_WITH_INV, ..) => Operation::Send,
+            (Opcode::RDMA_READ, ..) => Operation::Read(range.after(index * mtu)),
+            (Opcode::ATOMIC_FETCH_AND_ADD, ..) => {
                 Operation::Atomic(wqe.remote, Atomic::FetchAdd(wqe.compare_add))
             }
-            (Opcode::ATOMIC_CMP_AND_SWP, _) => {
+            (Opcode::ATOMIC_CMP_AND_SWP, ..) => {
                 let (compare, swap) = (wqe.compare_add, wqe.swap);
                 Operation::Atomic(wqe.remote, Atomic::CompareSwap { compare, swap })
             }
+            (_, &Extra::AtomicWrite(bytes), _) => Operation::AtomicWrite(wqe.remote, bytes),
+            (_, &Extra::Flush { len, placement, level }, _) => {
+                Operation::Flush(RemoteRange { len, ..range }, placement, level)
+            }
             _ => Operation::Write((index == 0).then_some(range)),
         };
-        let (position, data) = if wqe.is_fetch() {
-            (Position::ONLY, Data::EMPTY)
-        } else {
-            let position = Position { first: index == 0, last: index + 1 == wqe.packets };
-            (position, self.gather(wqe, offset, mtu.min(wqe.len - offset))?)
+        let position = match wqe.is_fetch() {
+            true => Position::ONLY,
+            false => Position { first: index == 0, last: index + 1 == wqe.packets },
         };
-        let request = Request {
+        Request {
             operation,
             position,
             ack_requested: false,
             solicited: position.last && wqe.flags.contains(SendFlags::SOLICITED),
             imm: (position.last && wqe.opcode.has_imm()).then_some(wqe.imm),
-        };
-        Ok((request, data))
+            invalidate: match wqe.extra {
+                Extra::Invalidate(rkey) if position.last => Some(rkey),
+                _ => None,
+            },
+            srqn: wqe.srqn,
+        }
     }
 
-    fn gather(&self, wqe: &Wqe, offset: u32, len: u32) -> Result<Data, Failure> {
-        match &wqe.buffer {
-            Buffer::Inline(bytes) => {
-                Ok(Data::Owned(bytes.slice(offset as usize..(offset + len) as usize)))
-            }
-            Buffer::Registered(sges) => {
-                let spans =
-                    self.core.regions.local(self.qp.pd, sges, (offset, len), Access::empty());
-                spans.map(Data::Gather).map_err(|why| (Status::LOC_PROT_ERR, why))
-            }
+    /// The memory behind part of the request at the cursor, paged in; none if it is inline.
+    pub(super) fn source(&mut self, offset: u32, len: u32) -> Result<Spans, Denied> {
+        let wqe = self.at_cursor();
+        let Buffer::Registered(sges) = &wqe.buffer else { return Ok(Spans::new()) };
+        let spans = self.core.keys.local(self.scope(), sges, (offset, len), Access::empty())?;
+        self.demand(&spans, Usage::reading(OdpOps::of_opcode(wqe.opcode))).map(|()| spans)
+    }
+
+    fn gather(&mut self, offset: u32, len: u32) -> Result<Data, Denied> {
+        if let Buffer::Inline(bytes) = &self.at_cursor().buffer {
+            return Ok(Data::Owned(bytes.slice(offset as usize..(offset + len) as usize)));
         }
+        let spans = self.source(offset, len)?;
+        Ok(Data::gather(spans, &mut *self.io.memory)?)
+    }
+}
+
+impl Address {
+    fn peer(&self) -> Peer {
+        Peer { route: self.route, qpn: self.qpn, connection: None }
     }
 }

@@ -1,0 +1,188 @@
+//! The checks that stand between a key and host memory.
+//!
+//! A key's upper 24 bits name a region or a window. Its low 8 must match as well, and only they
+//! change when a window is bound.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+use verbsim_api::{Access, Lkey, PdHandle, Qpn, RemoteAddr, Result, Rkey, Sge};
+
+use super::region::Region;
+use super::window::Window;
+use super::{Backing, Span, Spans};
+use crate::model::cause::{Count, Why};
+use crate::model::check_room;
+use crate::random::Stream;
+
+pub(super) const PAGE: u64 = 4096;
+/// Chosen iovas come from this range, and never from where the memory really is.
+const IOVAS: std::ops::Range<u64> = 0x7000_0000_0000..0x7fff_0000_0000;
+const INDICES: u32 = 1 << 24;
+
+/// A key, and the side that presents it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Key {
+    Local(Lkey),
+    Remote(Rkey),
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(key) => write!(f, "lkey {key}"),
+            Self::Remote(key) => write!(f, "rkey {key}"),
+        }
+    }
+}
+
+/// Who presents a key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scope {
+    /// A true protection domain, not a parent. An XRC target has none of its own.
+    pub domain: Option<PdHandle>,
+    pub qpn: Qpn,
+}
+
+pub(crate) struct Keys {
+    /// A region's lkey, rkey and handle are one number. Both maps go by its upper 24 bits.
+    pub(super) regions: FxHashMap<u32, Region>,
+    pub(super) windows: FxHashMap<u32, Window>,
+    /// The keys of the regions that are paged.
+    pub(super) on_demand: BTreeSet<u32>,
+    next_key: u32,
+    next_iova: u64,
+}
+
+pub(super) fn index_of(key: u32) -> u32 {
+    key >> 8
+}
+
+/// Where `len` bytes from `addr` lie in the `size` bytes from `iova`.
+pub(super) fn offset_within(
+    key: Key,
+    (iova, size): (u64, u64),
+    addr: u64,
+    len: u64,
+) -> Result<u64, Why> {
+    let Some(offset) = addr.checked_sub(iova) else {
+        return Err(Why::BeforeRegion { key, iova, by: Count(iova - addr, "byte") });
+    };
+    match offset.checked_add(len).map_or(u64::MAX, |end| end.saturating_sub(size)) {
+        0 => Ok(offset),
+        by => Err(Why::PastRegion { key, size, by: Count(by, "byte") }),
+    }
+}
+
+impl Keys {
+    pub fn new(random: &mut Stream) -> Self {
+        Self {
+            regions: FxHashMap::default(),
+            windows: FxHashMap::default(),
+            on_demand: BTreeSet::new(),
+            next_key: 0x1000 + random.below(1 << 24) as u32,
+            next_iova: IOVAS.start + random.below(1 << 24) * PAGE,
+        }
+    }
+
+    /// Keys lie far apart, and a freed one returns only after every other number has had its turn.
+    pub(super) fn fresh_key(&mut self) -> Result<u32> {
+        check_room("keys", self.regions.len() + self.windows.len(), INDICES - 1)?;
+        loop {
+            self.next_key = self.next_key.wrapping_add(0x10d);
+            let index = index_of(self.next_key);
+            let is_taken = self.regions.contains_key(&index) || self.windows.contains_key(&index);
+            if index != 0 && !is_taken {
+                return Ok(self.next_key);
+            }
+        }
+    }
+
+    pub(super) fn fresh_iova(&mut self, memory: Span) -> u64 {
+        let iova = self.next_iova + memory.start as u64 % PAGE;
+        let pages = memory.len as u64 / PAGE + 3;
+        let next = self.next_iova.saturating_add(pages.saturating_mul(PAGE));
+        self.next_iova = if IOVAS.contains(&next) { next } else { IOVAS.start };
+        iova
+    }
+
+    pub(super) fn region(&self, key: u32) -> Option<&Region> {
+        self.regions.get(&index_of(key)).filter(|region| region.key == key)
+    }
+
+    pub(super) fn region_mut(&mut self, key: u32) -> Option<&mut Region> {
+        self.regions.get_mut(&index_of(key)).filter(|region| region.key == key)
+    }
+
+    /// Forgets the regions and windows of domains that are going away with all that they hold.
+    pub fn remove_where(&mut self, mut doomed: impl FnMut(PdHandle) -> bool) {
+        self.windows.retain(|_, window| !doomed(window.domain));
+        self.regions.retain(|_, region| !doomed(region.domain));
+        self.on_demand.retain(|&key| self.regions.contains_key(&index_of(key)));
+    }
+
+    fn resolve(
+        &self,
+        key: Key,
+        scope: Scope,
+        (addr, len): (u64, u64),
+        right: Access,
+    ) -> Result<Span, Why> {
+        let (Key::Local(Lkey(number)) | Key::Remote(Rkey(number))) = key;
+        match (self.region(number), key) {
+            (Some(region), Key::Remote(_)) if region.memory.backing == Backing::Void => {
+                Err(Why::UnknownKey { key })
+            }
+            (Some(region), _) => region.span(key, scope, (addr, len), right),
+            (None, Key::Remote(rkey)) => self.through_window(rkey, scope, (addr, len), right),
+            (None, Key::Local(_)) => Err(Why::UnknownKey { key }),
+        }
+    }
+
+    /// The memory that a peer names. No bytes need no key.
+    pub fn remote(
+        &self,
+        scope: Scope,
+        at: RemoteAddr,
+        len: u32,
+        right: Access,
+    ) -> Result<Spans, Why> {
+        if len == 0 {
+            return Ok(Spans::new());
+        }
+        let span = self.resolve(Key::Remote(at.rkey), scope, (at.addr, len.into()), right)?;
+        Ok(Spans::from_buf([span]))
+    }
+
+    /// Checks that a peer's key has `right`, wherever it points.
+    pub fn check_remote_key(&self, scope: Scope, rkey: Rkey, right: Access) -> Result<(), Why> {
+        let start = match self.region(rkey.0) {
+            Some(region) => region.iova,
+            None => self.windows.get(&index_of(rkey.0)).map_or(0, Window::iova),
+        };
+        self.resolve(Key::Remote(rkey), scope, (start, 0), right).map(drop)
+    }
+
+    /// The memory behind `len` bytes of a list, from byte `skip` on. Only those bytes are checked.
+    pub fn local(
+        &self,
+        scope: Scope,
+        sges: &[Sge],
+        (mut skip, mut len): (u32, u32),
+        right: Access,
+    ) -> Result<Spans, Why> {
+        let mut spans = Spans::new();
+        for sge in sges {
+            let skipped = skip.min(sge.len);
+            let taken = len.min(sge.len - skipped);
+            if taken > 0 {
+                let range = (sge.addr.saturating_add(skipped.into()), taken.into());
+                spans.push(self.resolve(Key::Local(sge.lkey), scope, range, right)?);
+            }
+            skip -= skipped;
+            len -= taken;
+        }
+        Ok(spans)
+    }
+}

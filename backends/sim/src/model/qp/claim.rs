@@ -1,0 +1,113 @@
+//! The receive that an arriving message uses: taking it, reaching its memory, and ending it.
+
+use verbsim_api::{Access, Cause, CqFields, OdpOps, Recv, SrqHandle, Status, Success, WcFlags};
+
+use super::Engine;
+use super::complete::Outcome;
+use super::local::{Denied, Usage};
+use crate::model::Why;
+use crate::model::cq::Release;
+use crate::model::memory::{Scope, Spans};
+use crate::model::packet::{Link, Request, Route};
+
+/// A receive that a message has taken, and the SRQ that it came from.
+pub(super) struct Claimed {
+    pub request: Recv,
+    pub srq: Option<SrqHandle>,
+}
+
+fn id_and_room(receive: &Recv) -> (u64, u64) {
+    (receive.wr_id, receive.sges.total_len().min(u32::MAX.into()))
+}
+
+impl Engine<'_> {
+    /// The id and the room of the receive that `claim_receive` would give.
+    pub(super) fn next_receive(&self) -> Option<(u64, u64)> {
+        let claimed = self.qp.lane.responder.receive.as_ref().map(|claimed| &claimed.request);
+        claimed.or(self.qp.recv_queue(self.core).waiting.front()).map(id_and_room)
+    }
+
+    /// The id and the room of the receive that the current message uses, taking one if need be.
+    pub(super) fn claim_receive(&mut self) -> Option<(u64, u64)> {
+        let responder = &mut self.qp.lane.responder;
+        if responder.receive.is_none() {
+            let srq = self.qp.srq.or(responder.xrc_srq);
+            let request = match srq {
+                Some(srq) => self.core.take_shared_receive(self.io, srq),
+                None => self.qp.rq.waiting.pop_front(),
+            };
+            responder.receive = Some(Claimed { request: request?, srq });
+        }
+        responder.receive.as_ref().map(|claimed| id_and_room(&claimed.request))
+    }
+
+    /// A range of the claimed receive. A page fault brings in all of it, however short the message.
+    pub(super) fn receive_memory(&mut self, offset: u32, len: u32) -> Result<Spans, Denied> {
+        let is_shared = self.qp.lane.responder.receive.as_ref().is_some_and(|r| r.srq.is_some());
+        let usage = Usage::writing(if is_shared { OdpOps::SRQ_RECV } else { OdpOps::RECV });
+        let spans = self.resolve_receive(offset, len)?;
+        if self.would_fault(&spans, usage) {
+            self.demand(&self.resolve_receive(offset, u32::MAX)?, usage)?;
+        }
+        self.demand(&spans, usage).map(|()| spans)
+    }
+
+    /// A shared receive's keys belong to the SRQ's domain.
+    fn resolve_receive(&self, offset: u32, len: u32) -> Result<Spans, Why> {
+        let Some(Claimed { request, srq }) = &self.qp.lane.responder.receive else {
+            return Err(Why::NoReceive { qpn: self.qp.qpn });
+        };
+        let domain = srq.map_or(self.qp.domain, |srq| Some(self.core.srqs.find(srq)?.domain));
+        let scope = Scope { domain, ..self.scope() };
+        self.core.keys.local(scope, &request.sges, (offset, len), Access::LOCAL_WRITE)
+    }
+
+    /// Says who sent a message that came by `route`, where no connection does.
+    pub(super) fn describe_sender(&self, route: &Route, success: &mut Success) {
+        success.sl = route.sl;
+        if let Link::Infiniband { slid, .. } = route.link {
+            success.slid = slid;
+        }
+        if self.qp.recv_cq.is_some_and(|cq| self.core.cqs[cq].fields.contains(CqFields::SGID)) {
+            success.sgid = route.grh.map(|grh| grh.sgid).filter(|&gid| !self.knows(gid));
+        }
+    }
+
+    pub(super) fn complete_receive(&mut self, request: &Request, mut success: Success) {
+        (success.imm, success.invalidated) = (request.imm, request.invalidate);
+        success.flags.set(WcFlags::WITH_IMM, request.imm.is_some());
+        success.flags.set(WcFlags::WITH_INV, request.invalidate.is_some());
+        if let Some(peer) = self.qp.lane.peer.filter(|_| self.connects_on_demand()) {
+            success.src_qp = peer.qpn;
+            self.describe_sender(&peer.route.reversed(peer.route.from, 0), &mut success);
+        }
+        self.end_receive(Ok(success), request.solicited);
+    }
+
+    /// Fails the claimed receive, and with it the QP, unless that serves many peers reliably.
+    pub(super) fn fail_receive(&mut self, status: Status, why: Why) {
+        let cause = Cause::new(why);
+        let ended = self.end_receive(Err((status, Some(cause.clone()))), false);
+        if let Some(wr_id) = ended.filter(|_| !self.connects_on_demand()) {
+            self.enter_error(Why::RequestFailed { wr_id, cause });
+        }
+    }
+
+    /// Completes the claimed receive, if there is one, and gives its id.
+    pub(super) fn end_receive(&mut self, outcome: Outcome, solicited: bool) -> Option<u64> {
+        let Claimed { request: Recv { wr_id, .. }, srq } = self.qp.lane.responder.receive.take()?;
+        // An XRC SRQ can be destroyed in the middle of a message, and its receive goes with it.
+        let place = match srq.map(|handle| (handle, self.core.srqs.find(handle))) {
+            None => self.qp.recv_cq.zip(Some(Release::Receive)),
+            Some((_, None)) => None,
+            Some((handle, Some(srq))) => match srq.xrc {
+                Some(xrc) => Some((xrc.cq, Release::Xrc(handle))),
+                None => self.qp.recv_cq.zip(Some(Release::Shared(handle))),
+            },
+        };
+        if let Some((cq, release)) = place {
+            self.push(cq, wr_id, outcome, release, solicited);
+        }
+        Some(wr_id)
+    }
+}

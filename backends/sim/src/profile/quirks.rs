@@ -1,0 +1,153 @@
+//! The places where NICs differ.
+
+use verbsim_api::{Errno, Status};
+
+/// The real size of a queue, given the size that was asked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Rounding {
+    Exact,
+    PowerOfTwo,
+    /// A ring of a power of two that keeps one entry spare.
+    OneBelowPowerOfTwo,
+}
+
+impl Rounding {
+    pub fn apply(self, asked: u32, most: u32) -> u32 {
+        let ring = |entries: u32| u64::from(entries).next_power_of_two();
+        let size = match self {
+            _ if asked == 0 => 0,
+            Self::Exact => asked.into(),
+            Self::PowerOfTwo => ring(asked),
+            Self::OneBelowPowerOfTwo => ring(asked.saturating_add(1)) - 1,
+        };
+        size.min(most.into()) as u32
+    }
+}
+
+/// What becomes of an atomic whose buffer is under 8 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AtomicLength {
+    FailsWhenRun,
+    CountsAsEight,
+    /// In a list it is refused, and so is a misaligned target.
+    RefusedAtPost,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quirks {
+    pub qp_sizes: Rounding,
+    pub cq_and_srq_sizes: Rounding,
+    /// A send's gather entries and its inline data share their room, so asking for one gives both.
+    pub inline_shares_sge_room: bool,
+    pub has_roce_v1: bool,
+    pub has_sqd: bool,
+    /// Without it, a failed send moves UC and UD to ERR.
+    pub has_sqe: bool,
+    pub has_srq_on_uc: bool,
+    /// It has only the attributes of a datagram QP, and one P_Key; the rest is `EOPNOTSUPP`.
+    pub has_few_attributes: bool,
+
+    /// For a list posted before RTS, with too many gather entries, or with too much inline data.
+    pub bad_send_errno: Errno,
+    /// For a batch that overflows the queue, or a request's room; `None` is as for a list.
+    pub batch_overflow_errno: Option<Errno>,
+    /// A batch may hold operations that the QP was not created for.
+    pub takes_any_batch: bool,
+    /// Sends must be signalled and have no other flag, a list holds only sends, and a failed QP
+    /// refuses posts instead of flushing them.
+    pub takes_only_plain_posts: bool,
+    /// A datagram no longer needs its address handle once it is posted.
+    pub copies_ah_at_post: bool,
+    pub atomic_length: AtomicLength,
+
+    /// A datagram that does not fit fails the receive, where otherwise it is dropped.
+    pub long_datagram_fails_receive: bool,
+    /// A datagram over the MTU succeeds, and is not sent.
+    pub swallows_long_datagram: bool,
+    /// A datagram's receive says that it has a GRH, if it has.
+    pub reports_grh: bool,
+    /// A responder raises `COMM_EST`, and an event when it refuses a request.
+    pub has_responder_events: bool,
+    pub receive_too_small: Status,
+    pub receive_bad_key: Status,
+    /// For the receive of a write with immediate.
+    pub receive_bad_rkey: Status,
+    /// For the receive of a send with invalidate.
+    pub receive_bad_invalidate: Status,
+    pub bad_invalidate: Status,
+
+    /// For deregistering a region that a window is bound to; `None` allows it.
+    pub bound_region_errno: Option<Errno>,
+}
+
+impl Quirks {
+    /// Whatever makes a careless program fail.
+    pub const STRICT: Self = Self {
+        qp_sizes: Rounding::Exact,
+        cq_and_srq_sizes: Rounding::Exact,
+        inline_shares_sge_room: false,
+        has_roce_v1: true,
+        has_sqd: true,
+        has_sqe: true,
+        has_srq_on_uc: false,
+        has_few_attributes: false,
+        bad_send_errno: Errno::EINVAL,
+        batch_overflow_errno: None,
+        takes_any_batch: false,
+        takes_only_plain_posts: false,
+        copies_ah_at_post: false,
+        atomic_length: AtomicLength::FailsWhenRun,
+        long_datagram_fails_receive: false,
+        swallows_long_datagram: false,
+        reports_grh: true,
+        has_responder_events: true,
+        receive_too_small: Status::LOC_LEN_ERR,
+        receive_bad_key: Status::LOC_PROT_ERR,
+        receive_bad_rkey: Status::LOC_ACCESS_ERR,
+        receive_bad_invalidate: Status::MW_BIND_ERR,
+        bad_invalidate: Status::MW_BIND_ERR,
+        bound_region_errno: Some(Errno::EBUSY),
+    };
+
+    pub const MLX5: Self = Self {
+        qp_sizes: Rounding::PowerOfTwo,
+        cq_and_srq_sizes: Rounding::OneBelowPowerOfTwo,
+        has_sqd: false,
+        bad_send_errno: Errno::ENOMEM,
+        takes_any_batch: true,
+        copies_ah_at_post: true,
+        atomic_length: AtomicLength::CountsAsEight,
+        long_datagram_fails_receive: true,
+        bound_region_errno: None,
+        ..Self::STRICT
+    };
+
+    pub const EFA: Self = Self {
+        qp_sizes: Rounding::PowerOfTwo,
+        cq_and_srq_sizes: Rounding::PowerOfTwo,
+        has_few_attributes: true,
+        takes_only_plain_posts: true,
+        reports_grh: false,
+        ..Self::STRICT
+    };
+
+    pub const RXE: Self = Self {
+        qp_sizes: Rounding::OneBelowPowerOfTwo,
+        cq_and_srq_sizes: Rounding::OneBelowPowerOfTwo,
+        inline_shares_sge_room: true,
+        has_roce_v1: false,
+        has_sqe: false,
+        has_srq_on_uc: true,
+        batch_overflow_errno: Some(Errno::ENOSPC),
+        atomic_length: AtomicLength::RefusedAtPost,
+        swallows_long_datagram: true,
+        has_responder_events: false,
+        receive_too_small: Status::REM_INV_REQ_ERR,
+        receive_bad_key: Status::LOC_QP_OP_ERR,
+        receive_bad_rkey: Status::REM_ACCESS_ERR,
+        receive_bad_invalidate: Status::REM_INV_REQ_ERR,
+        bad_invalidate: Status::LOC_QP_OP_ERR,
+        bound_region_errno: Some(Errno::EINVAL),
+        ..Self::STRICT
+    };
+}

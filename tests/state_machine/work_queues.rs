@@ -1,0 +1,1 @@
+//! Random sequences of modify, post, frames and polls on a work queue.
