@@ -1,150 +1,45 @@
-//! The `Verbs` trait on an open `ibv_context`.
+//! The `Verbs` trait on an open `ibv_context`. Verbs that need more than a call have modules.
 //!
 //! A handle is the address of the library's object, or of a box that holds it with what the
 //! library does not remember. The trait's callers promise that it is live.
 
-use std::ptr;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Duration;
 
-use rdma_sys::{self as c, ibv_rereg_mr_flags as Rereg, ibv_srq_attr_mask as SrqMask};
+use rdma_sys as c;
 use verbsim_api::{
-    Access, AhAttr, AhHandle, Arm, AsyncEvent, ChannelHandle, Completion, CqHandle, CqInit,
-    DeviceAttr, Errno, Error, EventKind, GidEntry, Lkey, MrChange, MrHandle, MrInfo, MrInit,
-    PdHandle, PortAttr, PostError, QpAttr, QpHandle, QpInfo, QpInit, Recv, Result, Rkey, Source,
-    SrqAttr, SrqChange, SrqHandle, SrqInit, Subject, Tag, Verbs, WatchId, Wr,
+    Advice, AdviseFlags, AhAttr, AhHandle, Arm, AsyncEvent, ChannelHandle, Completion, CounterKind,
+    CountersHandle, CqHandle, CqInit, DeviceAttr, DmHandle, FlowHandle, FlowRule, Gid, GidEntry,
+    Lid, MrChange, MrHandle, MrInfo, MrInit, MwHandle, PdHandle, PortAttr, PostError, QpAttr,
+    QpHandle, QpInfo, QpInit, Qpn, RateLimit, Recv, Result, Rkey, Sge, Source, SrqAttr, SrqChange,
+    SrqHandle, SrqInit, Srqn, TableHandle, Tag, TdHandle, Verbs, WatchId, WindowType, WqChange,
+    WqHandle, WqInfo, WqInit, Wr, XrcdHandle, XrcdInit,
 };
 
-use crate::convert;
 use crate::cq::Cq;
+use crate::nic::Nic;
 use crate::post::post_receives;
-use crate::provider::Provider;
 use crate::qp::Qp;
 use crate::reactor::{self, Awaited, Reactor};
 use crate::sys::{
-    _ibv_query_gid_table, RawAsyncEvent, Zeroed, check, check_read, created, extended_op, failure,
-    handle_of, int, last_errno, object_of, set_nonblocking, tag_of, unsupported, user_context,
+    boxed, call_extended, check, created, destroy_boxed, handle_of, int, object_of, unboxed,
+    unsupported,
 };
+use crate::{convert, event, memory, srq, wq};
 
 /// A CQ has no descriptor, so a wait for one spins this often, and then looks after each nap.
 const SPINS: u32 = 2000;
 const NAP: Duration = Duration::from_micros(100);
 
 pub struct HwContext {
-    raw: *mut c::ibv_context,
-    provider: Provider,
+    nic: Nic,
     reactor: Reactor,
 }
 
-// SAFETY: libibverbs lets any thread use a context and its objects, and locks them itself.
-unsafe impl Send for HwContext {}
-// SAFETY: as above.
-unsafe impl Sync for HwContext {}
-
-struct Mr {
-    raw: *mut c::ibv_mr,
-    iova: u64,
-}
-
-fn boxed<T>(object: T) -> u64 {
-    handle_of(Box::into_raw(Box::new(object)))
-}
-
-/// # Safety
-///
-/// `handle` must come from `boxed::<T>`, and stay live for `'a`.
-#[inline]
-unsafe fn unboxed<'a, T>(handle: u64) -> &'a T {
-    // SAFETY: the caller's promise.
-    unsafe { &*object_of(handle) }
-}
-
-/// Destroys the library's object and, if that works, the box around it.
-///
-/// # Safety
-///
-/// `handle` must come from `boxed::<T>`, and nothing else may be using it.
-unsafe fn destroy_boxed<T>(
-    call: &'static str,
-    handle: u64,
-    destroy: impl FnOnce(&T) -> i32,
-) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        check(call, destroy(unboxed(handle)))?;
-        drop(Box::from_raw(object_of::<T>(handle)));
-    }
-    Ok(())
-}
-
-/// # Safety
-///
-/// `handle` must be a live MR's.
-unsafe fn mr_info(handle: u64) -> MrInfo {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mr = unboxed::<Mr>(handle);
-        MrInfo::new(MrHandle(handle), Lkey((*mr.raw).lkey), Rkey((*mr.raw).rkey), mr.iova)
-    }
-}
-
-fn default_iova(start: *mut u8, access: Access) -> u64 {
-    if access.contains(Access::ZERO_BASED) { 0 } else { start.addr() as u64 }
-}
-
-/// # Safety
-///
-/// The event must not have been acknowledged: until then its object cannot be destroyed.
-pub unsafe fn subject_of(event: &RawAsyncEvent) -> Subject {
-    use EventKind as E;
-    // SAFETY: the kind says which form the union has.
-    unsafe {
-        match EventKind(event.event_type) {
-            E::CQ_ERR => Subject::Cq(tag_of((*event.element.cq).cq_context)),
-            E::SRQ_ERR | E::SRQ_LIMIT_REACHED => {
-                Subject::Srq(tag_of((*event.element.srq).srq_context))
-            }
-            E::QP_FATAL
-            | E::QP_REQ_ERR
-            | E::QP_ACCESS_ERR
-            | E::COMM_EST
-            | E::SQ_DRAINED
-            | E::PATH_MIG
-            | E::PATH_MIG_ERR
-            | E::QP_LAST_WQE_REACHED => Subject::Qp(tag_of((*event.element.qp).qp_context)),
-            E::PORT_ACTIVE
-            | E::PORT_ERR
-            | E::LID_CHANGE
-            | E::PKEY_CHANGE
-            | E::SM_CHANGE
-            | E::CLIENT_REREGISTER
-            | E::GID_CHANGE => Subject::Port(event.element.port_num as u8),
-            _ => Subject::Device,
-        }
-    }
-}
-
 impl HwContext {
-    /// # Safety
-    ///
-    /// `device` must be in a device list that has not been freed.
-    pub unsafe fn open(device: *mut c::ibv_device) -> Result<Self> {
-        // SAFETY: the caller's promise; the descriptor is the new context's.
-        unsafe {
-            let raw = created("open_device", c::ibv_open_device(device))?;
-            let mut context = Self { raw, provider: Provider::Other, reactor: Reactor::default() };
-            context.provider = Provider::of((*raw).device, context.query_device()?.vendor_id);
-            set_nonblocking((*raw).async_fd)?;
-            Ok(context)
-        }
-    }
-}
-
-impl Drop for HwContext {
-    fn drop(&mut self) {
-        // SAFETY: the context is open, and nobody else has it.
-        unsafe { c::ibv_close_device(self.raw) };
+    pub fn new(nic: Nic) -> Self {
+        Self { nic, reactor: Reactor::default() }
     }
 }
 
@@ -152,143 +47,116 @@ impl Drop for HwContext {
 // deregistration or a close returns. `provider` and `post` deal with the providers' exceptions.
 unsafe impl Verbs for HwContext {
     fn query_device(&self) -> Result<DeviceAttr> {
-        let mut attr = c::ibv_device_attr_ex::zeroed();
-        // SAFETY: the context is open, and `attr` has the size that is passed.
-        unsafe {
-            let code = extended_op!(self.raw, query_device_ex).map_or(libc::EOPNOTSUPP, |query| {
-                query(self.raw, ptr::null(), &mut attr, size_of::<c::ibv_device_attr_ex>())
-            });
-            let code = match code {
-                libc::EOPNOTSUPP | libc::ENOSYS => {
-                    c::ibv_query_device(self.raw, &mut attr.orig_attr)
-                }
-                code => code,
-            };
-            check("query_device", code)?;
-            Ok(convert::device_from_c(&attr, (*self.raw).num_comp_vectors))
-        }
+        self.nic.query_device()
     }
 
     fn query_port(&self, port: u8) -> Result<PortAttr> {
-        let mut attr = c::ibv_port_attr::zeroed();
-        // SAFETY: the context is open. The exported call fills an older, shorter form of the struct.
-        check("query_port", unsafe { c::ibv_query_port(self.raw, port, (&raw mut attr).cast()) })?;
-        Ok(convert::port_from_c(&attr))
+        self.nic.query_port(port)
     }
 
     fn query_gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        self.query_port(port)?;
-        // The one call returns the tables of all ports, and fails if they do not fit.
-        let ports = 1..=self.query_device()?.port_count;
-        let room = ports
-            .map(|port| Ok(self.query_port(port)?.gid_tbl_len as usize))
-            .sum::<Result<usize>>()?;
-        let mut table: Vec<_> =
-            std::iter::repeat_with(c::ibv_gid_entry::zeroed).take(room).collect();
-        // SAFETY: the context is open, and `table` has `room` entries of the size that is passed.
-        let filled = unsafe {
-            _ibv_query_gid_table(
-                self.raw,
-                table.as_mut_ptr(),
-                room,
-                0,
-                size_of::<c::ibv_gid_entry>(),
-            )
-        };
-        let filled = usize::try_from(filled)
-            .map_err(|_| failure("query_gid", Errno(int(filled.unsigned_abs()))))?;
-        let ours = table.iter().take(filled).filter(|entry| entry.port_num == u32::from(port));
-        Ok(ours.map(convert::gid_entry_from_c).collect())
+        self.nic.query_gids(port)
     }
 
     fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
-        let mut pkey = 0;
-        // SAFETY: the context is open, and `pkey` is valid for the write.
-        check("query_pkey", unsafe { c::ibv_query_pkey(self.raw, port, index.into(), &mut pkey) })?;
-        Ok(u16::from_be(pkey))
+        self.nic.query_pkey(port, index)
     }
 
     fn get_async_event(&self) -> Result<Option<AsyncEvent>> {
-        let mut event = RawAsyncEvent::zeroed();
-        // SAFETY: the context is open, the layouts are the same, and the acknowledgement comes last.
-        unsafe {
-            if !check_read(
-                "get_async_event",
-                c::ibv_get_async_event(self.raw, (&raw mut event).cast()),
-            )? {
-                return Ok(None);
-            }
-            let subject = subject_of(&event);
-            c::ibv_ack_async_event((&raw mut event).cast());
-            Ok(Some(AsyncEvent::new(EventKind(event.event_type), subject)))
-        }
+        self.nic.get_async_event()
     }
 
     fn alloc_pd(&self) -> Result<PdHandle> {
         // SAFETY: the context is open.
-        Ok(PdHandle(handle_of(created("alloc_pd", unsafe { c::ibv_alloc_pd(self.raw) })?)))
+        Ok(PdHandle(handle_of(created("alloc_pd", unsafe { c::ibv_alloc_pd(self.nic.raw) })?)))
     }
 
     unsafe fn dealloc_pd(&self, pd: PdHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        check("dealloc_pd", unsafe { c::ibv_dealloc_pd(object_of(pd.0)) })
+        unsafe { self.nic.dealloc_pd(pd) }
+    }
+
+    fn alloc_td(&self) -> Result<TdHandle> {
+        self.nic.alloc_td()
+    }
+
+    unsafe fn dealloc_td(&self, td: TdHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.dealloc_td(td) }
+    }
+
+    unsafe fn alloc_parent_domain(&self, pd: PdHandle, td: Option<TdHandle>) -> Result<PdHandle> {
+        // SAFETY: the handles are live.
+        unsafe { self.nic.alloc_parent_domain(pd, td) }
     }
 
     unsafe fn reg_mr(&self, pd: PdHandle, init: &MrInit) -> Result<MrInfo> {
-        let verbsim_api::MrSource::Host(start) = init.source else {
-            return Err(unsupported("reg_mr"));
-        };
-        let iova = init.iova.unwrap_or(default_iova(start, init.access));
-        // SAFETY: the handle is live, and the caller vouches for the memory.
-        unsafe {
-            let raw = c::ibv_reg_mr_iova2(
-                object_of(pd.0),
-                start.cast(),
-                init.len,
-                iova,
-                init.access.bits(),
-            );
-            Ok(mr_info(boxed(Mr { raw: created("reg_mr", raw)?, iova })))
-        }
+        // SAFETY: the handles are live, and the caller vouches for the memory.
+        unsafe { self.nic.reg_mr(pd, init) }
     }
 
-    unsafe fn rereg_mr(&self, handle: MrHandle, change: &MrChange) -> Result<MrInfo> {
-        let flag = |is_set: bool, flag: Rereg| if is_set { flag.0.cast_signed() } else { 0 };
-        let flags = flag(change.pd.is_some(), Rereg::IBV_REREG_MR_CHANGE_PD)
-            | flag(change.access.is_some(), Rereg::IBV_REREG_MR_CHANGE_ACCESS)
-            | flag(change.memory.is_some(), Rereg::IBV_REREG_MR_CHANGE_TRANSLATION);
-        let pd = change.pd.map_or(ptr::null_mut(), |pd| object_of(pd.0));
-        let (start, len) = change.memory.unwrap_or((ptr::null_mut(), 0));
-        let access = change.access.unwrap_or_default();
-        // SAFETY: the handles are live, nothing else uses the MR's, and the caller vouches for the memory.
-        unsafe {
-            let mr = &mut *object_of::<Mr>(handle.0);
-            match c::ibv_rereg_mr(mr.raw, flags, pd, start.cast(), len, access.bits().cast_signed())
-            {
-                // The second says that only the fork protection of the old pages was not lifted.
-                0 | c::ibv_rereg_mr_err_code::IBV_REREG_MR_ERR_DO_FORK_OLD => {}
-                _ => return Err(failure("rereg_mr", last_errno())),
-            }
-            if change.memory.is_some() {
-                mr.iova = default_iova(start, access);
-            }
-            Ok(mr_info(handle.0))
-        }
+    unsafe fn rereg_mr(&self, mr: MrHandle, change: &MrChange) -> Result<MrInfo> {
+        // SAFETY: as for `reg_mr`, and nothing else uses the MR's handle.
+        unsafe { self.nic.rereg_mr(mr, change) }
     }
 
     unsafe fn dereg_mr(&self, mr: MrHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { destroy_boxed("dereg_mr", mr.0, |mr: &Mr| c::ibv_dereg_mr(mr.raw)) }
+        unsafe { self.nic.dereg_mr(mr) }
+    }
+
+    unsafe fn advise_mr(
+        &self,
+        pd: PdHandle,
+        advice: Advice,
+        flags: AdviseFlags,
+        ranges: &[Sge],
+    ) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.advise_mr(pd, advice, flags, ranges) }
+    }
+
+    unsafe fn discard_memory(&self, start: *mut u8, len: usize) -> Result<()> {
+        // SAFETY: the pages are the caller's to write.
+        unsafe { memory::discard(start, len) }
+    }
+
+    fn alloc_dm(&self, len: usize, log_align: u32) -> Result<DmHandle> {
+        self.nic.alloc_dm(len, log_align)
+    }
+
+    unsafe fn free_dm(&self, dm: DmHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { call_extended!(check("free_dm"), self.nic.raw, free_dm(object_of(dm.0))) }
+    }
+
+    unsafe fn read_dm(&self, dm: DmHandle, offset: u64, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { memory::read_dm(dm, offset, into) }
+    }
+
+    unsafe fn write_dm(&self, dm: DmHandle, offset: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { memory::write_dm(dm, offset, from) }
+    }
+
+    unsafe fn alloc_mw(&self, pd: PdHandle, kind: WindowType) -> Result<(MwHandle, Rkey)> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.alloc_mw(pd, kind) }
+    }
+
+    unsafe fn bind_mw(&self, qp: QpHandle, request: &Wr<'_>) -> Result<Rkey> {
+        // SAFETY: the handles are live.
+        unsafe { unboxed::<Qp>(qp.0).bind_type_1(&self.nic, request) }
+    }
+
+    unsafe fn dealloc_mw(&self, mw: MwHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.dealloc_mw(mw) }
     }
 
     fn create_channel(&self) -> Result<ChannelHandle> {
-        // SAFETY: the context is open, and the channel and its descriptor are new.
-        unsafe {
-            let channel = created("create_comp_channel", c::ibv_create_comp_channel(self.raw))?;
-            set_nonblocking((*channel).fd)
-                .inspect_err(|_| _ = c::ibv_destroy_comp_channel(channel))?;
-            Ok(ChannelHandle(handle_of(channel)))
-        }
+        self.nic.create_channel()
     }
 
     unsafe fn destroy_channel(&self, channel: ChannelHandle) -> Result<()> {
@@ -297,28 +165,18 @@ unsafe impl Verbs for HwContext {
     }
 
     unsafe fn get_cq_event(&self, channel: ChannelHandle) -> Result<Option<Tag>> {
-        let (mut cq, mut tag) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the handle is live, and the CQ cannot be destroyed before the acknowledgement.
-        unsafe {
-            if !check_read(
-                "get_cq_event",
-                c::ibv_get_cq_event(object_of(channel.0), &mut cq, &mut tag),
-            )? {
-                return Ok(None);
-            }
-            c::ibv_ack_cq_events(cq, 1);
-        }
-        Ok(Some(tag_of(tag)))
+        // SAFETY: the handle is live.
+        unsafe { event::get_cq_event(channel) }
     }
 
     unsafe fn create_cq(&self, init: &CqInit) -> Result<CqHandle> {
-        // SAFETY: the context is open, and the channel is live.
-        Ok(CqHandle(boxed(unsafe { Cq::create(self.raw, init) }?)))
+        // SAFETY: the channel is live.
+        Ok(CqHandle(boxed(unsafe { Cq::create(&self.nic, init) }?)))
     }
 
     unsafe fn cq_capacity(&self, cq: CqHandle) -> Result<u32> {
-        // SAFETY: the handle is live. A resize on another thread may write the field.
-        Ok(unsafe { (&raw const (*unboxed::<Cq>(cq.0).raw).cqe).read_volatile() }.unsigned_abs())
+        // SAFETY: the handle is live.
+        Ok(unsafe { unboxed::<Cq>(cq.0).capacity() })
     }
 
     unsafe fn resize_cq(&self, cq: CqHandle, entries: u32) -> Result<()> {
@@ -327,6 +185,8 @@ unsafe impl Verbs for HwContext {
     }
 
     unsafe fn destroy_cq(&self, cq: CqHandle) -> Result<()> {
+        // Destroying an XRC SRQ goes on to use its CQ.
+        let _xrc_srqs = self.nic.xrc_srqs.read();
         // SAFETY: the handle is live.
         unsafe { destroy_boxed("destroy_cq", cq.0, |cq: &Cq| c::ibv_destroy_cq(cq.raw)) }
     }
@@ -350,38 +210,28 @@ unsafe impl Verbs for HwContext {
     }
 
     unsafe fn create_srq(&self, pd: PdHandle, init: &SrqInit) -> Result<SrqHandle> {
-        let attr = c::ibv_srq_attr { max_wr: init.max_wr, max_sge: init.max_sge, srq_limit: 0 };
-        let mut init = c::ibv_srq_init_attr { srq_context: user_context(init.tag), attr };
-        // SAFETY: the handle is live.
-        Ok(SrqHandle(handle_of(created("create_srq", unsafe {
-            c::ibv_create_srq(object_of(pd.0), &mut init)
-        })?)))
+        // SAFETY: the handles are live.
+        unsafe { self.nic.create_srq(pd, init) }
     }
 
     unsafe fn modify_srq(&self, srq: SrqHandle, change: &SrqChange) -> Result<()> {
-        let mask = change.max_wr.map_or(0, |_| SrqMask::IBV_SRQ_MAX_WR.0)
-            | change.limit.map_or(0, |_| SrqMask::IBV_SRQ_LIMIT.0);
-        let (max_wr, srq_limit) = (change.max_wr.unwrap_or(0), change.limit.unwrap_or(0));
-        let mut attr = c::ibv_srq_attr { max_wr, max_sge: 0, srq_limit };
         // SAFETY: the handle is live.
-        check("modify_srq", unsafe {
-            c::ibv_modify_srq(object_of(srq.0), &mut attr, mask.cast_signed())
-        })
+        unsafe { srq::modify(srq, change) }
     }
 
     unsafe fn query_srq(&self, srq: SrqHandle) -> Result<SrqAttr> {
-        let mut queried = c::ibv_srq_attr::zeroed();
         // SAFETY: the handle is live.
-        check("query_srq", unsafe { c::ibv_query_srq(object_of(srq.0), &mut queried) })?;
-        let mut attr = SrqAttr::default();
-        (attr.max_wr, attr.max_sge, attr.limit) =
-            (queried.max_wr, queried.max_sge, queried.srq_limit);
-        Ok(attr)
+        unsafe { srq::query(srq) }
+    }
+
+    unsafe fn srq_number(&self, srq: SrqHandle) -> Result<Srqn> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.srq_number(srq) }
     }
 
     unsafe fn destroy_srq(&self, srq: SrqHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        check("destroy_srq", unsafe { c::ibv_destroy_srq(object_of(srq.0)) })
+        unsafe { self.nic.destroy_srq(srq) }
     }
 
     unsafe fn post_srq_recv(&self, srq: SrqHandle, requests: &[Recv]) -> Result<(), PostError> {
@@ -402,28 +252,58 @@ unsafe impl Verbs for HwContext {
         check("destroy_ah", unsafe { c::ibv_destroy_ah(object_of(ah.0)) })
     }
 
+    unsafe fn map_ah_to_qp(&self, ah: AhHandle, qpn: Qpn) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.provider.map_ah_to_qp(object_of(ah.0), qpn) }
+    }
+
+    fn open_xrcd(&self, init: &XrcdInit<'_>) -> Result<XrcdHandle> {
+        self.nic.open_xrcd(init)
+    }
+
+    unsafe fn close_xrcd(&self, xrcd: XrcdHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { call_extended!(check("close_xrcd"), self.nic.raw, close_xrcd(object_of(xrcd.0))) }
+    }
+
     unsafe fn create_qp(&self, init: &QpInit) -> Result<QpInfo> {
-        let pd = init.pd.ok_or_else(|| unsupported("create_qp"))?;
-        let Some((send_cq, recv_cq)) = init.send_cq.zip(init.recv_cq) else {
-            return Err(Error::new(Errno::EINVAL, "a QP needs a send CQ and a receive CQ")
-                .in_call("create_qp"));
-        };
         // SAFETY: the handles are live.
-        let (qp, caps) = unsafe {
-            Qp::create(
-                self.provider,
-                object_of(pd.0),
-                init,
-                [unboxed(send_cq.0), unboxed(recv_cq.0)],
-            )?
-        };
-        let qpn = qp.qpn;
-        Ok(QpInfo::new(QpHandle(boxed(qp)), qpn, caps))
+        unsafe { self.nic.create_qp(init) }
+    }
+
+    unsafe fn open_qp(&self, xrcd: XrcdHandle, qpn: Qpn, tag: Tag) -> Result<QpInfo> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.open_qp(xrcd, qpn, tag) }
+    }
+
+    unsafe fn dct_number(&self, qp: QpHandle) -> Result<Qpn> {
+        // SAFETY: the handle is live.
+        unsafe { unboxed::<Qp>(qp.0) }.dct_number()
+    }
+
+    unsafe fn reset_stream(&self, qp: QpHandle, stream: u16) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { unboxed::<Qp>(qp.0).reset_stream(&self.nic, stream) }
+    }
+
+    unsafe fn set_rate_limit(&self, qp: QpHandle, limit: &RateLimit) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { unboxed::<Qp>(qp.0).set_rate_limit(&self.nic, limit) }
+    }
+
+    unsafe fn attach_mcast(&self, qp: QpHandle, gid: Gid, lid: Lid) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { unboxed::<Qp>(qp.0).change_group("attach_mcast", c::ibv_attach_mcast, gid, lid) }
+    }
+
+    unsafe fn detach_mcast(&self, qp: QpHandle, gid: Gid, lid: Lid) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { unboxed::<Qp>(qp.0).change_group("detach_mcast", c::ibv_detach_mcast, gid, lid) }
     }
 
     unsafe fn modify_qp(&self, qp: QpHandle, attr: &QpAttr) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { unboxed::<Qp>(qp.0).modify(attr) }
+        unsafe { unboxed::<Qp>(qp.0).modify(&self.nic, attr) }
     }
 
     unsafe fn query_qp(&self, qp: QpHandle) -> Result<QpAttr> {
@@ -433,20 +313,17 @@ unsafe impl Verbs for HwContext {
 
     unsafe fn destroy_qp(&self, qp: QpHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { destroy_boxed("destroy_qp", qp.0, |qp: &Qp| c::ibv_destroy_qp(qp.raw)) }
+        unsafe { destroy_boxed("destroy_qp", qp.0, |qp: &Qp| qp.destroy(&self.nic)) }
     }
 
     unsafe fn post_send(&self, qp: QpHandle, requests: &[Wr<'_>]) -> Result<(), PostError> {
         // SAFETY: the handles are live.
-        unsafe { unboxed::<Qp>(qp.0).post_list(requests) }
+        unsafe { unboxed::<Qp>(qp.0).post_list(&self.nic, requests) }
     }
 
     unsafe fn post_batch(&self, qp: QpHandle, requests: &[Wr<'_>]) -> Result<()> {
         // SAFETY: the handles are live.
-        unsafe {
-            let qp = unboxed::<Qp>(qp.0);
-            qp.post_batch(requests).map_err(|error| qp.name(error.in_call("post_batch")))
-        }
+        unsafe { unboxed::<Qp>(qp.0).post_batch(&self.nic, requests) }
     }
 
     unsafe fn post_recv(&self, qp: QpHandle, requests: &[Recv]) -> Result<(), PostError> {
@@ -454,9 +331,73 @@ unsafe impl Verbs for HwContext {
         unsafe { unboxed::<Qp>(qp.0).post_recv(requests) }
     }
 
+    unsafe fn create_wq(&self, pd: PdHandle, init: &WqInit) -> Result<WqInfo> {
+        // SAFETY: the handles are live.
+        unsafe { self.nic.create_wq(pd, init) }
+    }
+
+    unsafe fn modify_wq(&self, wq: WqHandle, change: &WqChange) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.modify_wq(wq, change) }
+    }
+
+    unsafe fn destroy_wq(&self, wq: WqHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.destroy_wq(wq) }
+    }
+
+    unsafe fn post_wq_recv(&self, wq: WqHandle, requests: &[Recv]) -> Result<(), PostError> {
+        // SAFETY: the handle is live.
+        unsafe { wq::post_recv(wq, requests) }
+    }
+
+    unsafe fn create_table(&self, wqs: &[WqHandle]) -> Result<TableHandle> {
+        // SAFETY: the handles are live.
+        unsafe { self.nic.create_table(wqs) }
+    }
+
+    unsafe fn destroy_table(&self, table: TableHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.destroy_table(table) }
+    }
+
+    unsafe fn create_flow(&self, qp: QpHandle, rule: &FlowRule) -> Result<FlowHandle> {
+        // SAFETY: the handles are live.
+        unsafe { self.nic.create_flow(unboxed(qp.0), rule) }
+    }
+
+    unsafe fn destroy_flow(&self, flow: FlowHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.destroy_flow(flow) }
+    }
+
+    fn create_counters(&self) -> Result<CountersHandle> {
+        self.nic.create_counters()
+    }
+
+    unsafe fn attach_counter(
+        &self,
+        counters: CountersHandle,
+        index: u32,
+        kind: CounterKind,
+    ) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.attach_counter(counters, index, kind) }
+    }
+
+    unsafe fn read_counters(&self, counters: CountersHandle, into: &mut [u64]) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.read_counters(counters, into) }
+    }
+
+    unsafe fn destroy_counters(&self, counters: CountersHandle) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { self.nic.destroy_counters(counters) }
+    }
+
     unsafe fn connection_manager(&self) -> Result<Box<dyn verbsim_api::cm::Manager>> {
         // SAFETY: the context is open, and the caller drops the manager first.
-        unsafe { crate::cm::open(self.raw) }
+        unsafe { crate::cm::open(self.nic.raw) }
     }
 
     fn now(&self) -> Duration {
@@ -482,7 +423,7 @@ unsafe impl Verbs for HwContext {
                 Source::Channel(channel) => {
                     Awaited::Readable((*object_of::<c::ibv_comp_channel>(channel.0)).fd)
                 }
-                Source::AsyncEvent => Awaited::Readable((*self.raw).async_fd),
+                Source::AsyncEvent => Awaited::Readable((*self.nic.raw).async_fd),
                 Source::Time(at) => Awaited::Time(at),
                 _ => return Err(unsupported("wait")),
             }

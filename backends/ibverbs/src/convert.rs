@@ -6,8 +6,8 @@ use rdma_sys::{
 };
 use verbsim_api::{
     Access, AhAttr, AltPath, AtomicCap, DeviceAttr, DeviceCaps, Gid, GidEntry, GidType,
-    GlobalRoute, Lid, LinkLayer, MigState, Mtu, PortAttr, PortState, Psn, QpAttr, QpCaps, QpState,
-    Qpn,
+    GlobalRoute, HashFields, Lid, Limits, LinkLayer, MigState, Mtu, OdpCaps, OdpOps, OdpSupport,
+    PortAttr, PortState, Psn, QpAttr, QpCaps, QpState, Qpn, RawPacketCaps,
 };
 
 use crate::sys::Zeroed;
@@ -18,7 +18,7 @@ fn count(value: i32) -> u32 {
     value.try_into().unwrap_or(0)
 }
 
-fn gid_from_c(gid: ibv_gid) -> Gid {
+pub fn gid_from_c(gid: ibv_gid) -> Gid {
     // SAFETY: both forms of the union are the same 16 plain bytes.
     Gid(unsafe { gid.raw })
 }
@@ -38,8 +38,27 @@ pub fn device_from_c(extended: &ibv_device_attr_ex, num_comp_vectors: i32) -> De
     attr.atomic_cap = AtomicCap(c.atomic_cap);
     attr.timestamp_mask = extended.completion_timestamp_mask;
     attr.clock_khz = extended.hca_core_clock;
+    attr.odp = odp_from_c(extended);
+    attr.raw_packet_caps = RawPacketCaps::from_bits_retain(extended.raw_packet_caps);
+    attr.hash_fields = HashFields::from_bits_retain(extended.rss_caps.rx_hash_fields_mask);
+    attr.limits = limits_from_c(extended, num_comp_vectors);
+    attr
+}
 
-    let limits = &mut attr.limits;
+fn odp_from_c(c: &ibv_device_attr_ex) -> OdpCaps {
+    let transports = &c.odp_caps.per_transport_caps;
+    let mut odp = OdpCaps::default();
+    odp.support = OdpSupport::from_bits_retain(c.odp_caps.general_caps);
+    odp.rc = OdpOps::from_bits_retain(transports.rc_odp_caps);
+    odp.uc = OdpOps::from_bits_retain(transports.uc_odp_caps);
+    odp.ud = OdpOps::from_bits_retain(transports.ud_odp_caps);
+    odp.xrc = OdpOps::from_bits_retain(c.xrc_odp_caps);
+    odp
+}
+
+fn limits_from_c(extended: &ibv_device_attr_ex, num_comp_vectors: i32) -> Limits {
+    let c = &extended.orig_attr;
+    let mut limits = Limits::default();
     limits.max_mr_size = c.max_mr_size;
     limits.num_comp_vectors = count(num_comp_vectors);
     macro_rules! counts {
@@ -47,9 +66,17 @@ pub fn device_from_c(extended: &ibv_device_attr_ex, num_comp_vectors: i32) -> De
     }
     counts! {
         max_mr max_pd max_ah max_qp max_qp_wr max_sge max_sge_rd max_qp_rd_atom max_qp_init_rd_atom
-        max_cq max_cqe max_srq max_srq_wr max_srq_sge
+        max_cq max_cqe max_srq max_srq_wr max_srq_sge max_mw max_mcast_grp max_mcast_qp_attach
+        max_total_mcast_qp_attach
     }
-    attr
+    limits.max_dm_size = extended.max_dm_size;
+    limits.max_wq = extended.max_wq_type_rq;
+    limits.max_ind_tables = extended.rss_caps.max_rwq_indirection_tables;
+    limits.max_ind_table_size = extended.rss_caps.max_rwq_indirection_table_size;
+    limits.max_tso = extended.tso_caps.max_tso;
+    limits.min_rate_limit = extended.packet_pacing_caps.qp_rate_limit_min;
+    limits.max_rate_limit = extended.packet_pacing_caps.qp_rate_limit_max;
+    limits
 }
 
 pub fn port_from_c(c: &ibv_port_attr) -> PortAttr {

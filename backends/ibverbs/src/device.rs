@@ -7,6 +7,7 @@ use rdma_sys::{ibv_device, ibv_free_device_list, ibv_get_device_list, ibv_get_de
 use verbsim_api::{Errno, Result, Verbs};
 
 use crate::context::HwContext;
+use crate::nic::Nic;
 use crate::sys::created;
 
 struct DeviceList(*mut *mut ibv_device);
@@ -54,6 +55,6 @@ impl verbsim_api::Device for Device {
 
     fn open(&self) -> Result<Box<dyn Verbs>> {
         // SAFETY: `index` is inside the list, which `self` keeps alive.
-        Ok(Box::new(unsafe { HwContext::open(*self.list.0.add(self.index)) }?))
+        Ok(Box::new(HwContext::new(unsafe { Nic::open(*self.list.0.add(self.index)) }?)))
     }
 }

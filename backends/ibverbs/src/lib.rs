@@ -10,13 +10,22 @@ mod context;
 mod convert;
 mod cq;
 mod device;
+mod domain;
+mod event;
+mod flow;
+mod memory;
+mod nic;
 mod post;
 mod provider;
 mod qp;
 mod reactor;
+mod readable;
 mod slots;
+mod srq;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod window;
+mod wq;
 
 pub use device::{Device, devices};

@@ -1,8 +1,11 @@
-//! Knowing when a send queue is full, for QPs that take batches.
+//! Knowing when a send queue is full, for mlx5's QPs that take batches.
 //!
 //! When a batch's *first* request finds the queue full, mlx5 notes the error and still builds the
 //! request, over the last one of the batch before. Nothing in its interface asks whether there is
 //! room, so the slots are counted here, and such a batch never starts.
+//!
+//! The count is mlx5's own: a completion frees its slot and all before it, whatever their DC
+//! streams. SRD completes in any order, but efa checks for room before it builds.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -11,46 +14,64 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use verbsim_api::{Completion, Qpn, SendFlags, Status, Wr};
 
+struct Slot {
+    wr_id: u64,
+    is_signaled: bool,
+}
+
 pub struct SendSlots {
-    size: u64,
+    size: u32,
     signal_all: bool,
-    posted: u64,
-    freed: u64,
-    /// What `freed` becomes as each signalled request is polled.
-    signaled: VecDeque<u64>,
-    /// A failure does not say which queue it is from. The count is then off until the next reset.
-    has_lost_count: bool,
+    /// Whether a failed completion may be a receive's: it does not say.
+    may_receive: bool,
+    /// Oldest first. `None` from a failure that cannot be placed until the next reset.
+    taken: Option<VecDeque<Slot>>,
 }
 
 impl SendSlots {
-    pub fn new(size: u32, signal_all: bool) -> Self {
-        Self {
-            size: size.into(),
-            signal_all,
-            posted: 0,
-            freed: 0,
-            signaled: VecDeque::new(),
-            has_lost_count: false,
-        }
+    pub fn new(size: u32, signal_all: bool, may_receive: bool) -> Self {
+        Self { size, signal_all, may_receive, taken: Some(VecDeque::new()) }
     }
 
     pub fn is_full(&self) -> bool {
-        self.size == 0 || (!self.has_lost_count && self.posted - self.freed >= self.size)
+        self.taken.as_ref().map_or(0, VecDeque::len) >= self.size as usize
     }
 
     pub fn take(&mut self, requests: &[Wr<'_>]) {
-        for request in requests {
-            self.posted += 1;
-            if !self.has_lost_count
-                && (self.signal_all || request.flags.contains(SendFlags::SIGNALED))
-            {
-                self.signaled.push_back(self.posted);
-            }
-        }
+        let Some(taken) = &mut self.taken else { return };
+        taken.extend(requests.iter().map(|request| Slot {
+            wr_id: request.wr_id,
+            is_signaled: self.signal_all || request.flags.contains(SendFlags::SIGNALED),
+        }));
     }
 
     pub fn reset(&mut self) {
-        *self = Self::new(self.size as u32, self.signal_all);
+        self.taken = Some(VecDeque::new());
+    }
+
+    fn free(&mut self, completion: &Completion) {
+        let Some(taken) = &mut self.taken else { return };
+        let next_signaled = || taken.iter().position(|slot| slot.is_signaled);
+        let completed = if completion.status() == Status::SUCCESS {
+            if completion.success().is_ok_and(|success| success.opcode.is_recv()) {
+                return;
+            }
+            // With none, it is from before a reset.
+            let Some(index) = next_signaled() else { return };
+            Some(index)
+        } else if self.may_receive {
+            None
+        } else {
+            // A DC initiator outlives a stream's errors, so it is worth finding the request. It
+            // need not be signalled, but cannot lie past one that is.
+            let mut candidates = (0..next_signaled().map_or(taken.len(), |index| index + 1))
+                .filter(|&index| taken[index].wr_id == completion.wr_id());
+            candidates.next().filter(|_| candidates.next().is_none())
+        };
+        match completed {
+            Some(index) => drop(taken.drain(..=index)),
+            None => self.taken = None,
+        }
     }
 }
 
@@ -84,11 +105,6 @@ impl CountedQps {
     /// Posting takes the provider's CQ lock inside ours, so this must be called outside of that.
     pub fn note(&self, completion: &Completion) {
         let Some(slots) = self.by_qpn.lock().get(&completion.qpn()).cloned() else { return };
-        let mut slots = slots.lock();
-        if completion.status() != Status::SUCCESS {
-            slots.has_lost_count = true;
-        } else if completion.success().is_ok_and(|success| !success.opcode.is_recv()) {
-            slots.freed = slots.signaled.pop_front().unwrap_or(slots.freed);
-        }
+        slots.lock().free(completion);
     }
 }

@@ -1,6 +1,6 @@
 //! The calling conventions of libibverbs, and what `rdma-sys` lacks or gets wrong.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
@@ -8,6 +8,10 @@ use std::ptr::{self, NonNull};
 use rdma_sys::{ibv_context, ibv_gid_entry, verbs_context};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use verbsim_api::{Errno, Error, Result, Tag};
+
+/// More bytes, requests or entries than any device takes where this bounds them. Providers add
+/// and multiply such counts in an `int`, which must not wrap.
+pub const MAX_COUNT: u32 = 1 << 20;
 
 unsafe extern "C" {
     /// What the header's inline `ibv_query_gid_table` calls.
@@ -59,6 +63,35 @@ macro_rules! extended_op {
 }
 pub(crate) use extended_op;
 
+/// Calls an extended operation, or returns `EOPNOTSUPP`. `$judge` is `check` or `created`.
+macro_rules! call_extended {
+    ($judge:ident($call:expr), $context:expr, $op:ident($($argument:expr),* $(,)?)) => {
+        match $crate::sys::extended_op!($context, $op) {
+            Some(op) => $crate::sys::$judge($call, op($($argument),*)),
+            None => Err($crate::sys::unsupported($call)),
+        }
+    };
+}
+pub(crate) use call_extended;
+
+/// A function of a library that is loaded already. It loads nothing.
+///
+/// # Safety
+///
+/// `F` must be the function's type.
+pub unsafe fn loaded_function<F: Copy>(library: &CStr, name: &CStr) -> Option<F> {
+    const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+    // SAFETY: the caller's promise. The handle is never closed, so the function stays mapped.
+    unsafe {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+        let library = NonNull::new(libc::dlopen(library.as_ptr(), flags))?;
+        let function = NonNull::new(libc::dlsym(library.as_ptr(), name.as_ptr()))?;
+        Some(std::mem::transmute_copy(&function))
+    }
+}
+
+pub const LIBIBVERBS: &CStr = c"libibverbs.so.1";
+
 pub fn last_errno() -> Errno {
     io::Error::last_os_error().raw_os_error().filter(|&errno| errno != 0).map_or(Errno::EIO, Errno)
 }
@@ -69,6 +102,16 @@ pub fn failure(call: &'static str, errno: Errno) -> Error {
 
 pub fn unsupported(call: &'static str) -> Error {
     failure(call, Errno::EOPNOTSUPP)
+}
+
+/// An `EINVAL` of this crate's own.
+pub fn invalid(call: &'static str, cause: &'static str) -> Error {
+    Error::new(Errno::EINVAL, cause).in_call(call)
+}
+
+/// An `EOPNOTSUPP` of this crate's own.
+pub fn unavailable(call: &'static str, cause: &'static str) -> Error {
+    Error::new(Errno::EOPNOTSUPP, cause).in_call(call)
 }
 
 /// Calls return an errno, or its negative, or -1 with `errno` set, depending on the provider.
@@ -113,6 +156,38 @@ pub fn object_of<T>(handle: u64) -> *mut T {
     ptr::with_exposed_provenance_mut(handle as usize)
 }
 
+/// The handle of an object that holds more than the library remembers.
+pub fn boxed<T>(object: T) -> u64 {
+    handle_of(Box::into_raw(Box::new(object)))
+}
+
+/// # Safety
+///
+/// `handle` must come from `boxed::<T>`, and stay live for `'a`.
+#[inline]
+pub unsafe fn unboxed<'a, T>(handle: u64) -> &'a T {
+    // SAFETY: the caller's promise.
+    unsafe { &*object_of(handle) }
+}
+
+/// Destroys the library's object and, if that works, the box around it.
+///
+/// # Safety
+///
+/// `handle` must come from `boxed::<T>`, and nothing else may be using it.
+pub unsafe fn destroy_boxed<T>(
+    call: &'static str,
+    handle: u64,
+    destroy: impl FnOnce(&T) -> i32,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        check(call, destroy(unboxed(handle)))?;
+        drop(Box::from_raw(object_of::<T>(handle)));
+    }
+    Ok(())
+}
+
 /// A tag travels as an object's user context, which the library never follows.
 pub fn user_context(tag: Tag) -> *mut c_void {
     ptr::without_provenance_mut(tag.0 as usize)
@@ -125,6 +200,11 @@ pub fn tag_of(user_context: *mut c_void) -> Tag {
 /// A count as C's `int`. One too large stays too large.
 pub fn int(count: impl TryInto<c_int>) -> c_int {
     count.try_into().unwrap_or(c_int::MAX)
+}
+
+/// A mask's bit, if what it stands for is given.
+pub fn bit_if(is_given: bool, bit: u32) -> u32 {
+    if is_given { bit } else { 0 }
 }
 
 /// C structs for which all zeros is a valid value, and the empty one.
@@ -142,14 +222,14 @@ pub unsafe trait Zeroed: Sized {
 
 macro_rules! zeroed {
     ($($type:ident)*) => {$(
-        // SAFETY: `rdma-sys` gives each of these only numbers and raw pointers.
+        // SAFETY: `rdma-sys` gives each of these only numbers and pointers that may be null.
         unsafe impl Zeroed for rdma_sys::$type {}
     )*};
 }
 
 zeroed! {
-    ibv_cq_init_attr_ex ibv_device_attr_ex ibv_gid_entry ibv_port_attr ibv_qp_attr
-    ibv_qp_init_attr ibv_qp_init_attr_ex ibv_send_wr ibv_srq_attr
+    ibv_cq_init_attr_ex ibv_device_attr_ex ibv_gid_entry ibv_parent_domain_init_attr ibv_port_attr
+    ibv_qp_attr ibv_qp_init_attr ibv_qp_init_attr_ex ibv_send_wr ibv_srq_attr ibv_srq_init_attr_ex
 }
 
 // SAFETY: a union of pointers and a number, and a number.
