@@ -12,6 +12,7 @@ use verbsim_api::{Errno, Error, Opcode, Operands, Payload, QpType, Result, SendF
 pub use self::batch::{FLUSH_SLOT, Flush};
 pub use self::receive::post_receives;
 use crate::nic::Nic;
+use crate::provider::Provider;
 use crate::qp::Qp;
 use crate::readable::Readable;
 use crate::slots::SendSlots;
@@ -108,6 +109,13 @@ impl<'a> Posting<'a> {
             if opcode == Opcode::TSO || (opcode.is_atomic() && qp_type == QpType::XRC_SEND) {
                 return refuse("the operation takes no inline data");
             }
+        }
+        // mlx4 lets data fill what a write's header leaves of a slot, and an atomic's is longer.
+        if opcode.is_atomic()
+            && matches!(self.nic.provider, Provider::Mlx4)
+            && !matches!(&request.payload, Payload::Registered(sges) if sges.len() <= 1)
+        {
+            return refuse("an atomic takes one scatter entry");
         }
         match (request.operands, &self.readable) {
             (Operands::Tso { header, .. }, _) if opcode == Opcode::TSO => {

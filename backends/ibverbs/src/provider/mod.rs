@@ -19,10 +19,13 @@ use crate::sys::{call_extended, check, created, unavailable};
 
 const AMAZON: u32 = 0x1d0f;
 const HISILICON: u32 = 0x19e5;
+const MELLANOX: u32 = 0x02c9;
 
 pub enum Provider {
     /// Bypasses the key by default, and can create a QP that does not.
     Mlx5(Mlx5),
+    /// Or any other that serves a Mellanox device.
+    Mlx4,
     Efa(Efa),
     /// Bypasses the key, with no switch.
     Hns,
@@ -39,6 +42,7 @@ impl Provider {
         match Mlx5::find() {
             // SAFETY: the caller's promise.
             Some(mlx5) if unsafe { (mlx5.is_supported)(device) } => Self::Mlx5(mlx5),
+            _ if vendor_id == MELLANOX => Self::Mlx4,
             _ if vendor_id == AMAZON => Efa::find().map_or(Self::Other, Self::Efa),
             _ if vendor_id == HISILICON => Self::Hns,
             _ => Self::Other,
@@ -76,7 +80,7 @@ impl Provider {
             match self {
                 Self::Mlx5(mlx5) => mlx5.add_dc_attributes(context, attr),
                 Self::Efa(efa) => efa.add_srd_attributes(context, attr),
-                Self::Hns | Self::Other => Ok(()),
+                Self::Mlx4 | Self::Hns | Self::Other => Ok(()),
             }
         }
     }

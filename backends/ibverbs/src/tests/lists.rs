@@ -101,6 +101,19 @@ fn what_a_list_cannot_say_safely_never_reaches_the_provider() {
 }
 
 #[test]
+fn an_atomic_stays_inside_its_slot_on_mlx4() {
+    let one = Wr::fetch_add(LOCAL, REMOTE, 1);
+    for payload in [Payload::Inline(&[0; 8]), [LOCAL; 2].into()] {
+        let mut list = [one.clone(), one.clone()];
+        list[1].payload = payload;
+        assert_eq!(posted(Provider::Other, QpType::RC, &list).len(), 2);
+        let rig = Rig::new(Provider::Mlx4);
+        let qp = rig.qp(QpType::RC, SendOps::empty());
+        assert_eq!(refusal(unsafe { rig.post_send(qp, &list) }), Some((1, Errno::EINVAL)));
+    }
+}
+
+#[test]
 fn nothing_is_posted_to_a_queue_that_does_not_exist() {
     let rig = Rig::new(fake_mlx5());
     let of = |qp_type| rig.init(qp_type, SendOps::empty());
