@@ -1,7 +1,7 @@
 //! Limits, what is not modelled, and the choices that each profile makes where NICs differ.
 
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{AtomicCap, DeviceCaps, MigState, Need, QpFlags, SendOps, SrqChange};
+use verbsim::{AtomicCap, DeviceCaps, MigState, Need, Opcode, QpFlags, SendOps, SrqChange};
 
 use crate::support::*;
 
