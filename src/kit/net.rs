@@ -1,6 +1,8 @@
 //! The network that a test runs on.
 
 use std::collections::BTreeMap;
+#[cfg(feature = "sim")]
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,9 +92,13 @@ impl Net {
         let simulation = Arc::new(Simulation { fabric: fabric.clone(), devices: Mutex::default() });
         let shared = Arc::clone(&simulation);
         let inner = Inner::new(Box::new(move |index| {
-            let device =
-                shared.fabric.add_host(format!("host{index}")).add_device(config.clone())?;
-            shared.devices.lock().insert(index, device.clone());
+            let device = match shared.devices.lock().entry(index) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => {
+                    let host = shared.fabric.add_host(format!("host{index}"));
+                    new.insert(host.add_device(config.clone())?).clone()
+                }
+            };
             Context::open_for(&device, crate::PortSelector::new(), budget)
         }))?;
         Ok(Self(Arc::new(Inner { simulation: Some(simulation), ..inner })))
@@ -127,6 +133,11 @@ impl Net {
         let context = (self.0.open_host)(index)?;
         others.insert(index, context.clone());
         Ok(context)
+    }
+
+    /// A new context on a host's device, as another process there would have.
+    pub fn another_context(&self, host: usize) -> Result<Context> {
+        (self.0.open_host)(host)
     }
 
     /// A new QP on a host, in RESET, with a CQ that has room for all of its requests.

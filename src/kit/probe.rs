@@ -1,10 +1,12 @@
 //! Finding out whether a device meets a need.
 
+use std::time::Duration;
+
 use super::Need;
 use crate::{
     Access, AtomicCap, Context, CqConfig, DeviceAttr, DeviceCaps, Errno, HashFields, LinkLayer,
-    OdpOps, OdpSupport, Qp, QpAttr, QpConfig, QpState, QpType, RawPacketCaps, RegionConfig, Rereg,
-    Result, SendOps, SgList, Wr,
+    Lkey, OdpOps, OdpSupport, Qp, QpAttr, QpConfig, QpState, QpType, RawPacketCaps, RegionConfig,
+    Rereg, Result, SendOps, Sge, Wr,
 };
 
 impl Need {
@@ -32,7 +34,8 @@ impl Need {
             Self::AtomicWrite => batching(QpType::RC, SendOps::ATOMIC_WRITE),
             Self::Flush => batching(QpType::RC, SendOps::FLUSH),
             Self::Batch => batching(QpType::UD, SendOps::SEND),
-            Self::Unsignaled => works(qp(QpType::UD).and_then(|qp| send_unsignaled(&qp))),
+            Self::Grh => Ok(link_layer()? != LinkLayer::UNSPECIFIED),
+            Self::Sqe => Ok(works(qp(QpType::UD))? && enters_sqe(&qp(QpType::UD)?)?),
             Self::Sqd => works(qp(QpType::UD).and_then(|qp| {
                 qp.prepare()?;
                 qp.modify(&QpAttr::new().with_state(QpState::SQD))
@@ -109,11 +112,20 @@ fn small_qp(context: &Context, config: QpConfig) -> Result<Qp> {
     context.alloc_pd()?.create_qp(&config)
 }
 
-/// Sends nothing to the QP itself, which has no receive for it.
-fn send_unsignaled(qp: &Qp) -> Result<()> {
+/// Fails a send on its key, and sees where that leaves the QP.
+fn enters_sqe(qp: &Qp) -> Result<bool> {
+    const LOOKS: u32 = 100;
     qp.prepare()?;
-    let itself = qp.endpoint()?;
-    qp.post(Wr::send(SgList::empty()).to(qp.ah_to(&itself)?.to(itself.qpn, itself.qkey)))
+    let (itself, context) = (qp.endpoint()?, qp.context());
+    let (ah, unregistered) = (qp.ah_to(&itself)?, Sge { len: 1, lkey: Lkey(!0), addr: 0 });
+    qp.post(Wr::send(unregistered).to(ah.to(itself.qpn, itself.qkey)).signaled())?;
+    for _ in 0..LOOKS {
+        match qp.state()? {
+            QpState::RTS => context.block_on(context.sleep(Duration::from_millis(1)))??,
+            state => return Ok(state == QpState::SQE),
+        }
+    }
+    Ok(false)
 }
 
 #[cfg(unix)]

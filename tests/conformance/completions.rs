@@ -51,8 +51,9 @@ fn size_and_vector_are_checked(net: Net) -> Result<()> {
 fn a_poll_takes_at_most_what_it_asks_for(net: Net) -> Result<()> {
     let (client, _server) = net.rc_pair()?;
     client.qp.post_list(&(0..50).map(empty_write).collect::<Vec<_>>())?;
-    let mut all = Vec::new();
+    let (mut all, deadline) = (Vec::new(), net.now() + PATIENCE);
     while all.len() < 50 {
+        assert!(net.now() < deadline, "only {} completions came", all.len());
         assert_eq!(client.cq.poll(&mut all, 0)?, 0);
         let (before, count) = (all.len(), client.cq.poll(&mut all, 35)?);
         assert!(count <= 35 && all.len() == before + count);

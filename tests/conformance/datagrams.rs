@@ -57,7 +57,8 @@ async fn the_payload_starts_at_byte_40_and_the_sender_is_named(net: Net) -> Resu
             (received.byte_len as usize, received.src_qp, received.imm),
             (40 + len, sender.qpn, Some(0x0102_0304))
         );
-        assert_eq!(received.flags.contains(WcFlags::GRH), sender.uses_grh);
+        let has_grh = sender.uses_grh && !is_efa(&bench.server.context);
+        assert_eq!(received.flags.contains(WcFlags::GRH), has_grh);
         assert_eq!(bench.inbox.to_vec(40..41 + len)?, [pattern(len, 1), vec![0]].concat());
         bench.server.qp.post_recv(Recv::new(bench.inbox.slice(..)).id(1))?;
     }
@@ -79,7 +80,7 @@ async fn the_header_and_the_payload_can_have_an_entry_each(net: Net) -> Result<(
     Ok(())
 }
 
-#[verbsim::test(needs(ud))]
+#[verbsim::test(needs(ud, grh))]
 async fn every_gid_gives_its_own_header_and_a_way_back(net: Net) -> Result<()> {
     let port = net.host(0)?.local_port()?;
     for entry in net.host(0)?.query_gids(port.number)? {
@@ -109,7 +110,7 @@ async fn every_gid_gives_its_own_header_and_a_way_back(net: Net) -> Result<()> {
     Ok(())
 }
 
-#[verbsim::test(needs(ud))]
+#[verbsim::test(needs(ud, grh))]
 async fn an_ah_from_a_completion_reaches_the_sender(net: Net) -> Result<()> {
     let bench = Bench::new(&net)?;
     bench.send(Wr::send(SgList::empty()).to(bench.to_server())).await?;
@@ -197,12 +198,12 @@ async fn a_bad_lkey_on_a_receive_fails_only_the_receiver(net: Net) -> Result<()>
         bench.send(Wr::send(Payload::Inline(b"x")).to(bench.to_server())).await?;
     }
     succeeds(&bench.server.cq, 1, WcOpcode::RECV).await?;
-    fails(&bench.server.cq, 2, Status::LOC_PROT_ERR).await?;
+    fails(&bench.server.cq, 2, bad_receive_key(&bench.server.context)).await?;
     fails(&bench.server.cq, 3, Status::WR_FLUSH_ERR).await?;
     ends_up_in(&bench.server.qp, QpState::ERR).await
 }
 
-#[verbsim::test(needs(ud))]
+#[verbsim::test(needs(ud, sqe, grh))]
 async fn a_send_error_stops_only_the_send_queue(net: Net) -> Result<()> {
     let bench = Bench::new(&net)?;
     let outbox = bench.client.region(8000, Access::empty())?;
@@ -226,6 +227,17 @@ async fn a_send_error_stops_only_the_send_queue(net: Net) -> Result<()> {
 }
 
 #[verbsim::test(needs(ud))]
+async fn a_datagram_that_is_too_long_never_leaves(net: Net) -> Result<()> {
+    let bench = Bench::new(&net)?;
+    let context = &bench.client.context;
+    let outbox = bench.client.region(longest_datagram(context)? + 1, Access::empty())?;
+    bench.client.qp.post(Wr::send(outbox.slice(..)).to(bench.to_server()).signaled())?;
+    let status = unless_rxe(context, Status::LOC_LEN_ERR, Status::SUCCESS);
+    assert_eq!(bench.client.cq.next().await?.status(), status);
+    stays_empty(&bench.server.cq).await
+}
+
+#[verbsim::test(needs(ud))]
 async fn a_datagram_needs_a_destination_of_its_own_context(net: Net) -> Result<()> {
     let bench = Bench::new(&net)?;
     assert_eq!(errno(bench.client.qp.post(empty_send(1))), Errno::EINVAL);
@@ -246,8 +258,8 @@ async fn a_batch_addresses_each_datagram(net: Net) -> Result<()> {
     third.qp.post_recv(Recv::new(inbox.slice(..)))?;
     let ah = bench.client.qp.ah_to(&endpoint)?;
     let mut batch = bench.client.qp.batch();
-    batch.push(Wr::send(Payload::Inline(b"a")).to(bench.to_server()));
-    batch.push(Wr::send(Payload::Inline(b"b")).to(ah.to(endpoint.qpn, endpoint.qkey)));
+    batch.push(Wr::send(Payload::Inline(b"a")).signaled().to(bench.to_server()));
+    batch.push(Wr::send(Payload::Inline(b"b")).signaled().to(ah.to(endpoint.qpn, endpoint.qkey)));
     batch.commit()?;
     succeeds(&bench.server.cq, 1, WcOpcode::RECV).await?;
     succeeds(&third.cq, 0, WcOpcode::RECV).await?;

@@ -73,7 +73,7 @@ async fn requester_gets(client: &Peer, bad: Wr<'_>, statuses: &[Status]) -> Resu
 
 /// The responder had no receive in use, so it gets an event, and its receive 9 is flushed.
 async fn responder_raises(server: &Peer, kind: EventKind) -> Result<()> {
-    raises(&server.context, kind, Subject::Qp(server.qp.tag())).await?;
+    responder_reports(&server.qp, kind).await?;
     fails(&server.cq, 9, Status::WR_FLUSH_ERR).await?;
     ends_up_in(&server.qp, QpState::ERR).await
 }
@@ -209,7 +209,9 @@ async fn a_bad_rkey_on_a_write_with_immediate_fails_the_receive(net: Net) -> Res
             &[Status::REM_ACCESS_ERR],
         )
         .await?;
-        responder_fails_receive(&server, &[Status::LOC_ACCESS_ERR, Status::LOC_PROT_ERR]).await?;
+        let usual: &[Status] = &[Status::LOC_ACCESS_ERR, Status::LOC_PROT_ERR];
+        let statuses = unless_rxe(&server.context, usual, &[Status::REM_ACCESS_ERR]);
+        responder_fails_receive(&server, statuses).await?;
         target.assert_untouched()?;
     }
     Ok(())
@@ -253,7 +255,12 @@ async fn is_invalid_request(
     let (local, target) =
         (client.region_from(&[7; 8], Access::LOCAL_WRITE)?, server.region(16, Access::FULL)?);
     server.qp.post_recv(empty_recv(9))?;
-    client.qp.post(one_sided(opcode, local.slice(..), place(target.remote())))?;
+    let request = one_sided(opcode, local.slice(..), place(target.remote()));
+    if is_rxe(&client.context) && !request.remote.addr.is_multiple_of(8) {
+        assert_eq!(errno(client.qp.post(request)), Errno::EINVAL);
+        return Ok(());
+    }
+    client.qp.post(request)?;
     fails(&client.cq, 0, Status::REM_INV_REQ_ERR).await?;
     ends_up_in(&client.qp, QpState::ERR).await?;
     responder_raises(&server, EventKind::QP_REQ_ERR).await?;
@@ -298,7 +305,8 @@ async fn a_receive_that_is_too_small_fails_both_sides(net: Net) -> Result<()> {
         );
         server.qp.post_recv_list(&[Recv::new(inbox.slice(..len - 1)).id(8), empty_recv(9)])?;
         requester_gets(&client, Wr::send(outbox.slice(..)), &[Status::REM_INV_REQ_ERR]).await?;
-        responder_fails_receive(&server, &[Status::LOC_LEN_ERR]).await?;
+        let status = unless_rxe(&server.context, Status::LOC_LEN_ERR, Status::REM_INV_REQ_ERR);
+        responder_fails_receive(&server, &[status]).await?;
         assert_eq!(inbox.to_vec(len - 1..)?, [0]);
     }
     Ok(())
@@ -311,7 +319,7 @@ async fn a_bad_lkey_on_a_receive_fails_both_sides(net: Net) -> Result<()> {
         let inbox = Flawed::new(&server, flaw, Access::LOCAL_WRITE)?;
         server.qp.post_recv_list(&[Recv::new(inbox.sge).id(8), empty_recv(9)])?;
         requester_gets(&client, Wr::send(Payload::Inline(&[7; 8])), &[Status::REM_OP_ERR]).await?;
-        responder_fails_receive(&server, &[Status::LOC_PROT_ERR]).await?;
+        responder_fails_receive(&server, &[bad_receive_key(&server.context)]).await?;
         inbox.assert_untouched()?;
     }
     Ok(())

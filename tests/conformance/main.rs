@@ -8,26 +8,37 @@ mod atomics;
 mod cm;
 mod completions;
 mod datagrams;
+mod dc;
 mod errors;
 mod ethernet;
 mod lifetimes;
 mod memory;
+mod multicast;
+mod odp_traffic;
+mod paging;
+mod patterns;
+mod placement;
+mod players;
 mod posting;
 mod rdma;
+mod regions;
 mod retries;
 mod send;
 mod shared_receive;
+mod srd;
 mod states;
 mod support;
 mod transitions;
 mod unreliable;
+mod windows;
+mod xrc;
 
 fn main() -> std::process::ExitCode {
     let suite = verbsim::Test::new().seeds(8);
     #[cfg(feature = "sim")]
     let suite = {
         use verbsim::sim::{Mode, Profile};
-        suite.profiles(Profile::all().into_iter().take(4)).modes([Mode::Seeded, Mode::Threaded])
+        suite.profiles(Profile::all()).modes([Mode::Seeded, Mode::Threaded])
     };
     suite.main()
 }

@@ -168,8 +168,12 @@ async fn a_failed_or_dropped_batch_posts_nothing(net: Net) -> Result<()> {
         requests.into_iter().for_each(|request| _ = batch.push(request));
         errno(batch.commit())
     };
-    assert_bad_send(commit(vec![Wr::write(too_many(caps.max_send_sge), nowhere)]));
-    assert_eq!(commit(vec![empty_write(1); caps.max_send_wr as usize]), Errno::ENOMEM);
+    match commit(vec![Wr::write(too_many(caps.max_send_sge), nowhere)]) {
+        errno if is_rxe(&client.context) => assert_eq!(errno, Errno::ENOSPC),
+        errno => assert_bad_send(errno),
+    }
+    let full = unless_rxe(&client.context, Errno::ENOMEM, Errno::ENOSPC);
+    assert_eq!(commit(vec![empty_write(1); caps.max_send_wr as usize]), full);
     // No provider fills this operation's slot unasked.
     assert_eq!(commit(vec![Wr::atomic_write([0; 8], nowhere)]), Errno::EOPNOTSUPP);
     client.qp.batch().push(empty_write(1));
@@ -204,7 +208,7 @@ async fn a_batch_finds_a_queue_full_that_lists_have_filled(net: Net) -> Result<(
         batch.commit()
     };
     client.qp.post_list(&vec![empty_write(1); client.qp.caps().max_send_wr as usize])?;
-    assert_eq!(errno(commit()), Errno::ENOMEM);
+    assert_eq!(errno(commit()), unless_rxe(&client.context, Errno::ENOMEM, Errno::ENOSPC));
     succeeds(&client.cq, 1, WcOpcode::RDMA_WRITE).await?;
     commit()
 }

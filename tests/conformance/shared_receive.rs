@@ -68,7 +68,7 @@ async fn a_receive_uses_the_keys_of_the_srqs_pd(net: Net) -> Result<()> {
     let of_the_qp = server.region(1, Access::LOCAL_WRITE)?;
     srq.post_recv(Recv::new(of_the_qp.slice(..)).id(1))?;
     client.qp.post(Wr::send(Payload::Inline(b"x")))?;
-    fails(&server.cq, 1, Status::LOC_PROT_ERR).await?;
+    fails(&server.cq, 1, bad_receive_key(&server.context)).await?;
     fails(&client.cq, 0, Status::REM_OP_ERR).await
 }
 

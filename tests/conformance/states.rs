@@ -30,7 +30,7 @@ async fn rtr_serves_requests_and_reports_the_first(net: Net) -> Result<()> {
         succeeds(&client.cq, id, WcOpcode::SEND).await?;
         succeeds(&server.cq, id, WcOpcode::RECV).await?;
     }
-    raises(&server.context, EventKind::COMM_EST, Subject::Qp(server.qp.tag())).await?;
+    responder_reports(&server.qp, EventKind::COMM_EST).await?;
     raises_nothing(&server.context).await
 }
 
@@ -138,7 +138,7 @@ async fn sqd_raises_no_event_unless_asked(net: Net) -> Result<()> {
     raises_nothing(&client.context).await
 }
 
-#[verbsim::test(needs(uc))]
+#[verbsim::test(needs(uc, sqe))]
 async fn sqe_flushes_sends_and_keeps_receiving_until_rts(net: Net) -> Result<()> {
     let (client, server) = net.uc_pair()?;
     let note = client.region(8, Access::empty())?;

@@ -11,6 +11,8 @@ use verbsim::{Context, Cq, Lkey, Mtu, Pd, Qp, RemoteAddr, Rkey, Sge, Success};
 
 /// How long a test listens before it takes silence for silence.
 pub const QUIET: Duration = Duration::from_millis(10);
+/// How long a loop that polls goes on before it fails.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Bytes that repeat at no power of two, so that a misplaced packet shows.
 pub fn pattern(len: usize, salt: u8) -> Vec<u8> {
@@ -147,3 +149,60 @@ pub fn errno<T: Debug>(result: Result<T>) -> Errno {
 pub fn assert_bad_send(errno: Errno) {
     assert!(matches!(errno, Errno::EINVAL | Errno::ENOMEM), "{errno}");
 }
+
+/// Soft-RoCE, which departs from the rules in known ways.
+pub fn is_rxe(context: &Context) -> bool {
+    context.attr().vendor_id == 0xff_ffff
+}
+
+/// Amazon's EFA, which has only what datagrams need.
+pub fn is_efa(context: &Context) -> bool {
+    context.attr().vendor_id == 0x1d0f
+}
+
+/// What rxe gives on rxe, and the usual anywhere else.
+pub fn unless_rxe<T>(context: &Context, usual: T, on_rxe: T) -> T {
+    if is_rxe(context) { on_rxe } else { usual }
+}
+
+/// What a receive with a bad key completes with.
+pub fn bad_receive_key(context: &Context) -> Status {
+    unless_rxe(context, Status::LOC_PROT_ERR, Status::LOC_QP_OP_ERR)
+}
+
+/// Where a failed send leaves a UC or UD QP.
+pub fn after_send_error(context: &Context) -> QpState {
+    unless_rxe(context, QpState::SQE, QpState::ERR)
+}
+
+/// What a responder reports of its own, of which rxe reports nothing.
+pub async fn responder_reports(qp: &Qp, kind: EventKind) -> Result<()> {
+    match is_rxe(qp.context()) {
+        true => Ok(()),
+        false => raises(qp.context(), kind, Subject::Qp(qp.tag())).await,
+    }
+}
+
+/// EFA's ports take more than their MTU says.
+pub fn longest_datagram(context: &Context) -> Result<usize> {
+    let port = context.local_port()?.attr;
+    Ok(if is_efa(context) { port.max_msg_sz } else { port.active_mtu.bytes() } as usize)
+}
+
+/// Checks one of a host's counters. Only the simulator has them.
+#[cfg(feature = "sim")]
+macro_rules! assert_counts {
+    ($net:expr, $host:expr, $($counter:ident: $expected:expr),+) => {
+        if let Some(counters) = $net.device($host).map(|device| device.counters()) {
+            $(assert_eq!(counters.$counter, $expected, "{} of host {}", stringify!($counter), $host);)+
+        }
+    };
+}
+
+#[cfg(not(feature = "sim"))]
+macro_rules! assert_counts {
+    ($net:expr, $host:expr, $($counter:ident: $expected:expr),+) => {
+        let _ = (&$net, $host, $($expected),+);
+    };
+}
+pub(crate) use assert_counts;

@@ -80,7 +80,7 @@ async fn a_bad_lkey_on_a_receive_fails_only_the_receiver(net: Net) -> Result<()>
     server.qp.post_recv_list(&[Recv::new(bad_lkey(inbox.slice(..))).id(8), empty_recv(9)])?;
     client.qp.post(Wr::send(Payload::Inline(b"x")).signaled())?;
     succeeds(&client.cq, 0, WcOpcode::SEND).await?;
-    fails(&server.cq, 8, Status::LOC_PROT_ERR).await?;
+    fails(&server.cq, 8, bad_receive_key(&server.context)).await?;
     fails(&server.cq, 9, Status::WR_FLUSH_ERR).await?;
     ends_up_in(&server.qp, QpState::ERR).await?;
     assert_eq!(client.qp.state()?, QpState::RTS);
@@ -97,7 +97,7 @@ async fn reads_and_atomics_post_and_then_fail(net: Net) -> Result<()> {
         request.remote = source.remote();
         client.qp.post(request)?;
         fails(&client.cq, 0, Status::LOC_QP_OP_ERR).await?;
-        ends_up_in(&client.qp, QpState::SQE).await?;
+        ends_up_in(&client.qp, after_send_error(&client.context)).await?;
         assert_eq!(server.qp.state()?, QpState::RTS);
     }
     Ok(())
