@@ -1,0 +1,236 @@
+//! One port's rules, laid out as mlx5 lays them out.
+//!
+//! A frame passes through levels, and hits at most one entry in each. Rules with one mask share a
+//! hash table, so the cost of a frame grows with the number of masks and not with that of rules.
+
+use std::net::Ipv4Addr;
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use verbsim_api::{CountersHandle, FlowFlags, FlowKind, FlowRule, Match, Qpn};
+
+use super::cause::Refusal;
+use super::headers::{Address, Headers};
+use super::pattern::{Key, Pattern};
+
+const LAST_PRIORITY: u16 = 15;
+const MAX_SPECS: usize = 10;
+const TAG_BITS: u32 = 24;
+
+/// In the order in which a frame meets them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Level {
+    Sniffer,
+    Normal {
+        priority: u16,
+        traps: bool,
+    },
+    /// Trapping rules for a multicast destination, whatever their priority.
+    Multicast,
+    Default,
+}
+
+impl Level {
+    fn of_normal(rule: &FlowRule) -> Self {
+        let traps = !rule.flags.contains(FlowFlags::DONT_TRAP);
+        let is_multicast = match rule.outer.first() {
+            Some(Match::Eth(ethernet)) => Address(ethernet.dst.value).is_multicast(),
+            Some(Match::Ipv4(ip)) => Ipv4Addr::from_bits(ip.dst.value).is_multicast(),
+            _ => false,
+        };
+        match traps && is_multicast {
+            true => Self::Multicast,
+            false => Self::Normal { priority: rule.priority, traps },
+        }
+    }
+
+    fn traps(self) -> bool {
+        !matches!(self, Self::Sniffer | Self::Normal { traps: false, .. })
+    }
+}
+
+/// A rule that has passed the driver's checks.
+pub(super) struct Rule {
+    level: Level,
+    patterns: SmallVec<[Pattern; 1]>,
+    pub qpn: Qpn,
+    drops: bool,
+    tag: Option<u32>,
+    counters: Option<CountersHandle>,
+}
+
+impl Rule {
+    /// Only a normal rule's headers and actions count.
+    pub fn new(rule: &FlowRule, qpn: Qpn) -> Result<Self, Refusal> {
+        check_attributes(rule)?;
+        let bare = |level, patterns| Self {
+            level,
+            patterns,
+            qpn,
+            drops: false,
+            tag: None,
+            counters: None,
+        };
+        let [unicast, multicast] = [false, true].map(Pattern::of_group_bit);
+        Ok(match rule.kind {
+            FlowKind::SNIFFER => bare(Level::Sniffer, smallvec![Pattern::default()]),
+            FlowKind::MC_DEFAULT => bare(Level::Default, smallvec![multicast]),
+            FlowKind::ALL_DEFAULT => bare(Level::Default, smallvec![multicast, unicast]),
+            FlowKind::NORMAL => {
+                let patterns = smallvec![Pattern::of_rule(rule)?];
+                if let Some(tag) = rule.tag.filter(|tag| tag >> TAG_BITS != 0) {
+                    return Err(Refusal::TagTooWide { tag });
+                }
+                let &FlowRule { drops, tag, counters, .. } = rule;
+                Self { drops, tag, counters, ..bare(Level::of_normal(rule), patterns) }
+            }
+            kind => return Err(Refusal::UnknownFlowKind { kind }),
+        })
+    }
+}
+
+fn check_attributes(rule: &FlowRule) -> Result<(), Refusal> {
+    let &FlowRule { kind, flags, priority, .. } = rule;
+    let actions = [rule.drops, rule.tag.is_some(), rule.counters.is_some()];
+    let count = rule.outer.len() + rule.inner.len() + actions.iter().filter(|&&on| on).count();
+    let is_default = matches!(kind, FlowKind::ALL_DEFAULT | FlowKind::MC_DEFAULT);
+    if !FlowFlags::all().contains(flags) || is_default && !flags.is_empty() {
+        Err(Refusal::BadFlowFlags { kind, flags })
+    } else if count > MAX_SPECS {
+        Err(Refusal::TooManySpecs { count, most: MAX_SPECS })
+    } else if priority > LAST_PRIORITY {
+        Err(Refusal::NoSuchPriority { priority, last: LAST_PRIORITY })
+    } else if flags.contains(FlowFlags::EGRESS) {
+        Err(Refusal::Unmatchable { what: "frames that are sent" })
+    } else {
+        Ok(())
+    }
+}
+
+/// Values that count once, however many rules name them. They keep the order of their arrival.
+#[derive(Debug)]
+pub(super) struct Shared<T>(SmallVec<[(T, u32); 1]>);
+
+impl<T: Copy + PartialEq> Shared<T> {
+    fn add(&mut self, value: T) {
+        match self.0.iter_mut().find(|(held, _)| *held == value) {
+            Some((_, rules)) => *rules += 1,
+            None => self.0.push((value, 1)),
+        }
+    }
+
+    fn remove(&mut self, value: T) {
+        self.0.retain(|(held, rules)| {
+            *rules -= u32::from(*held == value);
+            *rules > 0
+        });
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = T> {
+        self.0.iter().map(|&(value, _)| value)
+    }
+}
+
+/// The rules of one level that have the same pattern. They act together.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub drops: bool,
+    pub tag: u32,
+    pub qps: Shared<Qpn>,
+    pub counters: Shared<CountersHandle>,
+}
+
+struct Group {
+    level: Level,
+    mask: Key,
+    // Only ever looked up: hash order must not reach a decision.
+    entries: FxHashMap<Key, Entry>,
+}
+
+#[derive(Default)]
+pub(super) struct Steering {
+    /// In the order of their levels.
+    groups: Vec<Group>,
+}
+
+impl Steering {
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    fn position(&self, level: Level, mask: &Key) -> Option<usize> {
+        self.groups.iter().position(|group| group.level == level && group.mask == *mask)
+    }
+
+    /// Which of two overlapping masks of one level wins is undefined, so `choose` picks a new
+    /// mask's place among that many.
+    pub fn insert(
+        &mut self,
+        rule: &Rule,
+        mut choose: impl FnMut(usize) -> usize,
+    ) -> Result<(), Refusal> {
+        let &Rule { level, drops, tag, .. } = rule;
+        for &Pattern { value, mask } in &rule.patterns {
+            let position = self.position(level, &mask).unwrap_or_else(|| {
+                let first = self.groups.partition_point(|group| group.level < level);
+                let last = self.groups.partition_point(|group| group.level <= level);
+                let position = first + choose(last - first + 1);
+                self.groups.insert(position, Group { level, mask, entries: FxHashMap::default() });
+                position
+            });
+            let entry = self.groups[position].entries.entry(value).or_insert_with(|| Entry {
+                drops,
+                tag: tag.unwrap_or(0),
+                qps: Shared(SmallVec::new()),
+                counters: Shared(SmallVec::new()),
+            });
+            // Only normal rules can clash, and they have one pattern: nothing is left half done.
+            if entry.drops != drops || tag.is_some_and(|tag| tag != entry.tag) {
+                return Err(Refusal::ClashingRule);
+            }
+            entry.qps.add(rule.qpn);
+            rule.counters.into_iter().for_each(|counters| entry.counters.add(counters));
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, rule: &Rule) {
+        for Pattern { value, mask } in &rule.patterns {
+            let Some(position) = self.position(rule.level, mask) else { continue };
+            let entries = &mut self.groups[position].entries;
+            let Some(entry) = entries.get_mut(value) else { continue };
+            entry.qps.remove(rule.qpn);
+            rule.counters.into_iter().for_each(|counters| entry.counters.remove(counters));
+            if entry.qps.0.is_empty() {
+                entries.remove(value);
+            }
+            if entries.is_empty() {
+                self.groups.remove(position);
+            }
+        }
+    }
+
+    /// The entry that gets a copy of each frame that the port sends.
+    pub fn sniffers(&self) -> Option<&Entry> {
+        let group = self.groups.first().filter(|group| group.level == Level::Sniffer)?;
+        group.entries.get(&Key::default())
+    }
+
+    /// The entries that an arriving frame hits, in order.
+    pub fn hits(&self, headers: &Headers) -> impl Iterator<Item = &Entry> + use<'_> {
+        let key = Key::of(headers);
+        let mut levels = self.groups.chunk_by(|a, b| a.level == b.level);
+        let mut is_taken = false;
+        std::iter::from_fn(move || {
+            if is_taken {
+                return None;
+            }
+            let (level, entry) = levels.find_map(|groups| {
+                let entry = groups.iter().find_map(|at| at.entries.get(&key.under(&at.mask)))?;
+                Some((groups[0].level, entry))
+            })?;
+            is_taken = entry.drops || level.traps();
+            Some(entry)
+        })
+    }
+}
