@@ -26,13 +26,13 @@ impl Qp {
             return Err(Error::new(Errno::EINVAL, cause).in_call("create_flow"));
         }
         // SAFETY: the handle is live, and the rule holds no other.
-        let handle = unsafe { self.pd().context().verbs().create_flow(self.handle(), rule) }?;
+        let handle = unsafe { self.context().verbs().create_flow(self.handle(), rule) }?;
         Ok(Flow { qp: self.clone(), handle, _counters: None })
     }
 
     /// The same, with `counters` counting the frames; `EINVAL` if the set is empty.
     pub fn create_counted_flow(&self, rule: &FlowRule, counters: &Counters) -> Result<Flow> {
-        let (context, mut rule) = (self.pd().context(), rule.clone());
+        let (context, mut rule) = (self.context(), rule.clone());
         context.check_owns(counters.context().id(), "create_flow", "set of counters")?;
         rule.counters = Some(counters.handle());
         // SAFETY: both handles are this context's, and the flow keeps them alive.
@@ -51,6 +51,6 @@ impl Flow {
 impl Drop for Flow {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and this was its only holder.
-        report_leak(unsafe { self.qp.pd().context().verbs().destroy_flow(self.handle) });
+        report_leak(unsafe { self.qp.context().verbs().destroy_flow(self.handle) });
     }
 }

@@ -64,6 +64,6 @@ impl Qp {
     /// [`Limits`](crate::Limits), and for a burst size without a rate.
     pub fn set_rate_limit(&self, limit: RateLimit) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { self.pd().context().verbs().set_rate_limit(self.handle(), &limit) }
+        unsafe { self.context().verbs().set_rate_limit(self.handle(), &limit) }
     }
 }

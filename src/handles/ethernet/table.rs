@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::WorkQueue;
 use crate::handles::report_leak;
-use crate::raw::TableHandle;
-use crate::{Context, Result};
+use crate::raw::{Rss, TableHandle};
+use crate::{Context, HashFields, QpCaps, QpConfig, Result};
 
 /// The work queues among which a hash QP chooses. Clones are the same table.
 #[derive(Clone, Debug)]
@@ -30,6 +30,17 @@ impl Context {
         let handle = unsafe { self.verbs().create_table(&handles) }?;
         let (context, entries) = (self.clone(), entries.to_vec());
         Ok(IndirectionTable(Arc::new(Inner { context, handle, entries })))
+    }
+}
+
+impl QpConfig {
+    /// Makes a raw packet QP a hash QP, which spreads its frames over `table` by the Toeplitz hash of
+    /// `fields`, with a `key` of 40 bytes. It has no queues and no states, and must be given no CQ.
+    pub fn rss(mut self, table: &IndirectionTable, key: &[u8], fields: HashFields) -> Self {
+        self.init.rss = Some(Rss::toeplitz(table.handle(), key, fields));
+        self.init.caps = QpCaps::default();
+        self.table = Some((table.context().id(), table.0.clone()));
+        self
     }
 }
 

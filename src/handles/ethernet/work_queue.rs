@@ -85,7 +85,8 @@ impl WorkQueue {
         unsafe { self.pd().context().verbs().post_wq_recv(self.handle(), requests) }
     }
 
-    /// Its number, which its completions give as their [`qpn`](crate::Completion::qpn).
+    /// Its number, which its completions give as their [`qpn`](crate::Completion::qpn). mlx5 may
+    /// put the flow tag there instead, so tell queues apart by their CQs or their requests' ids.
     pub fn number(&self) -> Qpn {
         self.0.info.number
     }

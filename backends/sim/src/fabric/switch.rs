@@ -1,14 +1,67 @@
-//! The Ethernet switch, for raw frames.
-#![allow(dead_code, unused_variables)]
+//! The Ethernet switch, for raw frames. It knows each port's own address, and learns no others.
+
+use std::collections::BTreeSet;
 
 use super::world::World;
-use crate::model::raw_hooks::Frame;
+use crate::model::PortId;
+use crate::model::ethernet::{Frame, Headers, ToSwitch, Why};
 
-/// `World::switch`.
 #[derive(Default)]
-pub(super) struct Switch {}
+pub(super) struct Switch {
+    /// The ports that have rules. A flood visits only these.
+    listeners: BTreeSet<PortId>,
+}
 
 impl World {
-    /// Called for each of `Io::frames`. See `World::loses_one` and `Network::count_drop`.
-    pub(super) fn switch_frame(&mut self, frame: Frame) {}
+    pub(super) fn switch_frame(&mut self, input: ToSwitch) {
+        match input {
+            ToSwitch::Rules { at, has_rules: true } => _ = self.switch.listeners.insert(at),
+            ToSwitch::Rules { at, has_rules: false } => _ = self.switch.listeners.remove(&at),
+            ToSwitch::Frame(frame) => {
+                if let Err(why) = self.carry(&frame, &Headers::parse(&frame.bytes)) {
+                    self.network.count_drop(why.into());
+                }
+                self.nics[frame.from.nic as usize].recycle_frame(frame);
+            }
+        }
+    }
+
+    /// A flooded frame that some port wants is not counted as dropped by those that do not.
+    fn carry(&mut self, frame: &Frame, headers: &Headers) -> Result<(), Why> {
+        let (from, sender) = (frame.from, &mut self.nics[frame.from.nic as usize]);
+        sender.passes_frame(from.port, frame, headers)?;
+        let dropped = &mut |why: Why| self.network.count_drop(why.into());
+        sender.sniff_sent_frame(&mut self.io, (frame, headers), dropped);
+
+        let mut is_accounted_for = false;
+        if let Some(to) = self.addressee(headers) {
+            is_accounted_for = self.offer(to, frame, headers);
+        } else {
+            let listeners = std::mem::take(&mut self.switch.listeners);
+            for &to in listeners.iter().filter(|&&to| to != from || headers.is_multicast()) {
+                is_accounted_for |= self.offer(to, frame, headers);
+            }
+            self.switch.listeners = listeners;
+        }
+        if is_accounted_for { Ok(()) } else { Err(Why::NoRule { frame: Box::new(*headers) }) }
+    }
+
+    fn addressee(&self, headers: &Headers) -> Option<PortId> {
+        let to = headers.outer.ethernet?.dst.port()?;
+        self.nics.get(to.nic as usize)?.port(to.port).ok()?.is_ethernet().then_some(to)
+    }
+
+    /// Says whether the frame met a rule there, or was counted as dropped on the way.
+    fn offer(&mut self, to: PortId, frame: &Frame, headers: &Headers) -> bool {
+        let entered = match to != frame.from && self.loses_one() {
+            true => Err(Why::Lost { frame: Box::new(*headers) }),
+            false => self.nics[to.nic as usize].passes_frame(to.port, frame, headers),
+        };
+        let dropped = &mut |why: Why| self.network.count_drop(why.into());
+        if let Err(why) = entered {
+            dropped(why);
+            return true;
+        }
+        self.nics[to.nic as usize].steer_frame(&mut self.io, to.port, (frame, headers), dropped)
+    }
 }

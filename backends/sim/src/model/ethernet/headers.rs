@@ -12,6 +12,8 @@ use etherparse::{
 };
 use verbsim_api::{Psn, Qpn};
 
+use crate::model::Mac;
+
 const VXLAN_PORT: u16 = 4789;
 const ROCE_PORT: u16 = 4791;
 const GENEVE_PORT: u16 = 6081;
@@ -19,10 +21,7 @@ const GENEVE_PORT: u16 = 6081;
 const BRIDGED_ETHERNET: EtherType = EtherType(0x6558);
 const MAX_VLAN_TAGS: usize = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Address(pub [u8; 6]);
-
-impl Address {
+impl Mac {
     pub fn is_multicast(self) -> bool {
         self.0[0] & 1 != 0
     }
@@ -30,8 +29,8 @@ impl Address {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ethernet {
-    pub dst: Address,
-    pub src: Address,
+    pub dst: Mac,
+    pub src: Mac,
     /// The first tag, if it is a customer's (802.1Q).
     pub cvlan: Option<u16>,
     /// The type after the last tag.
@@ -145,7 +144,7 @@ impl<'a> Reader<'a> {
             self.at += tag.slice().len();
             ether_type = tag.ether_type();
         }
-        let (dst, src) = (Address(header.destination()), Address(header.source()));
+        let (dst, src) = (Mac(header.destination()), Mac(header.source()));
         Some(Ethernet { dst, src, cvlan, ether_type })
     }
 
@@ -233,7 +232,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for Mac {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [first, rest @ ..] = self.0;
         write!(f, "{first:02x}")?;

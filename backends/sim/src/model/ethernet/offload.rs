@@ -8,7 +8,7 @@ use etherparse::checksum::Sum16BitWords;
 
 use super::headers::{Headers, Ip, Stack};
 
-pub(super) const FCS_LEN: usize = 4;
+pub const FCS_LEN: usize = 4;
 /// Shorter frames are padded to this, which the FCS brings to 64.
 const MIN_FRAME: usize = 60;
 const VLAN_TAG: Range<usize> = 12..16;
@@ -48,7 +48,7 @@ fn segment_sum(frame: &[u8], ip: &Ip) -> Sum16BitWords {
 }
 
 /// Fills in the outer IPv4 header's checksum, and TCP's or UDP's.
-pub(super) fn fill_checksums(frame: &mut [u8]) {
+pub fn fill_checksums(frame: &mut [u8]) {
     let Stack { ip: Some(ip), ports, .. } = Headers::parse(frame).outer else { return };
     if ip.src.is_ipv4() {
         let at = ip.start + offset::IPV4_CHECKSUM;
@@ -78,8 +78,8 @@ pub(super) fn checksums_hold(frame: &[u8], stack: &Stack) -> bool {
         && (is_unsummed() || segment_sum(frame, ip).ones_complement() == 0)
 }
 
-pub(super) fn pad(frame: &mut Vec<u8>) {
-    frame.resize(frame.len().max(MIN_FRAME), 0);
+pub fn padded(len: usize) -> usize {
+    len.max(MIN_FRAME)
 }
 
 pub(super) fn frame_check_sequence(frame: &[u8]) -> [u8; FCS_LEN] {
@@ -92,7 +92,7 @@ pub(super) fn around_vlan_tag(frame: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// The headers of a TSO request, which each segment gets a copy of.
-pub(super) struct Template(Ip);
+pub struct Template(Ip);
 
 impl Template {
     /// `None` unless `header` is Ethernet, IP and TCP, and nothing more.
@@ -103,7 +103,7 @@ impl Template {
     }
 
     /// Turns a copy of the headers, with its payload behind it, into segment number `index`.
-    pub fn fit(&self, frame: &mut [u8], index: u32, mss: u16, is_last: bool) {
+    pub fn fit(&self, frame: &mut [u8], index: u32, mss: u32, is_last: bool) {
         const FIN_AND_PSH: u8 = 0x09;
         const CWR: u8 = 0x80;
         let Self(ip) = self;
@@ -117,8 +117,7 @@ impl Template {
             *field(frame, ip.start + offset::IPV6_LENGTH) = payload_len.to_be_bytes();
         }
         let sequence = field(frame, ip.payload + offset::TCP_SEQUENCE);
-        *sequence =
-            u32::from_be_bytes(*sequence).wrapping_add(index * u32::from(mss)).to_be_bytes();
+        *sequence = u32::from_be_bytes(*sequence).wrapping_add(index * mss).to_be_bytes();
         let flags = &mut frame[ip.payload + offset::TCP_FLAGS];
         if index > 0 {
             *flags &= !CWR;

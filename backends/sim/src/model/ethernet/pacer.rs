@@ -6,15 +6,17 @@ use verbsim_api::RateLimit;
 
 /// A token bucket that holds `max_burst` bytes, or else one frame. It starts full.
 #[derive(Default)]
-pub(super) struct Pacer {
+pub(in crate::model) struct Pacer {
     limit: RateLimit,
     /// When the bucket is full again.
     full_at: Duration,
 }
 
 impl Pacer {
-    pub fn new(limit: RateLimit) -> Self {
-        Self { limit, full_at: Duration::ZERO }
+    pub fn set(&mut self, limit: RateLimit) {
+        if limit != self.limit {
+            *self = Self { limit, full_at: Duration::ZERO };
+        }
     }
 
     /// Lets a frame of `len` bytes leave, or says how long it must wait.

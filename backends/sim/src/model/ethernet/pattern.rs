@@ -161,10 +161,8 @@ impl Side<'_> {
     }
 
     fn set<T: Into<u128>>(&mut self, field: Field, wanted: Masked<T>) -> Result<(), Refusal> {
-        let (value, mask) = (wanted.value.into(), wanted.mask.into());
-        if mask > field.ones() {
-            return Err(Refusal::MaskTooWide { field: field.name, bits: field.bits });
-        }
+        // An exact match of a VNI or a flow label comes with a mask of 32 bits.
+        let (value, mask) = (wanted.value.into(), wanted.mask.into() & field.ones());
         if value & !mask != 0 {
             return Err(Refusal::ValueOutsideMask { field: field.name });
         }

@@ -10,8 +10,9 @@ use smallvec::{SmallVec, smallvec};
 use verbsim_api::{CountersHandle, FlowFlags, FlowKind, FlowRule, Match, Qpn};
 
 use super::cause::Refusal;
-use super::headers::{Address, Headers};
+use super::headers::Headers;
 use super::pattern::{Key, Pattern};
+use crate::model::Mac;
 
 const LAST_PRIORITY: u16 = 15;
 const MAX_SPECS: usize = 10;
@@ -34,7 +35,7 @@ impl Level {
     fn of_normal(rule: &FlowRule) -> Self {
         let traps = !rule.flags.contains(FlowFlags::DONT_TRAP);
         let is_multicast = match rule.outer.first() {
-            Some(Match::Eth(ethernet)) => Address(ethernet.dst.value).is_multicast(),
+            Some(Match::Eth(ethernet)) => Mac(ethernet.dst.value).is_multicast(),
             Some(Match::Ipv4(ip)) => Ipv4Addr::from_bits(ip.dst.value).is_multicast(),
             _ => false,
         };

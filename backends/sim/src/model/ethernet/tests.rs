@@ -205,7 +205,8 @@ fn a_segments_sequence_number_wraps() {
 fn a_full_bucket_lets_one_burst_through_and_then_paces() {
     let mut limit = RateLimit::new(8000);
     limit.max_burst = 250;
-    let (mut pacer, micros) = (Pacer::new(limit), Duration::from_micros);
+    let (mut pacer, micros) = (Pacer::default(), Duration::from_micros);
+    pacer.set(limit);
     assert_eq!([(); 3].map(|()| pacer.admit(micros(7), 100)), [Ok(()), Ok(()), Err(micros(50))]);
     assert_eq!([(); 2].map(|()| pacer.admit(micros(57), 100)), [Ok(()), Err(micros(100))]);
     let after_a_pause = [(); 3].map(|()| pacer.admit(micros(9000), 100));
