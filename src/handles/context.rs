@@ -120,11 +120,6 @@ impl Context {
         &self.0.windows
     }
 
-    pub(crate) fn probe_counters(&self) -> Result<()> {
-        // SAFETY: the handle is new.
-        unsafe { self.verbs().destroy_counters(self.verbs().create_counters()?) }
-    }
-
     pub(crate) fn probe_cm(&self) -> Result<()> {
         // SAFETY: the manager is dropped at once.
         unsafe { self.verbs().connection_manager() }.map(drop)

@@ -62,7 +62,7 @@ impl Need {
             Self::Cm => works_unless(Errno::ENODEV, context.probe_cm()),
             Self::RawPacket => Ok(link_layer()? == LinkLayer::ETHERNET
                 && works_unless(Errno::EPERM, qp(QpType::RAW_PACKET))?),
-            Self::FlowCounters => works(context.probe_counters()),
+            Self::FlowCounters => works(context.create_counters()),
             _ => Ok(true),
         }
     }

@@ -32,7 +32,6 @@ pub(super) struct World {
     pub nics: Vec<Nic>,
     pub network: Network,
     pub groups: Groups,
-    #[allow(dead_code)]
     pub switch: Switch,
     pub watchers: Watchers,
     pub clock: Clock,

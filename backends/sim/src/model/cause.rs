@@ -261,7 +261,7 @@ causes! {
         OldConnection => "it belongs to a connection that has ended",
         GroupNeedsItsQpn { qpn: Qpn } => "a multicast goes to QP 0xffffff, not {qpn}",
         NobodyListens { gid: Gid } => "it reached no QP that is attached to {gid}",
-        Frame { why: super::raw_hooks::Why } => "{why}",
+        Frame { why: super::ethernet::Why } => "{why}",
         NotThePeer { qpn: Qpn } => "QP {qpn} is connected to another address, or with another GID type",
         PsnAhead { psn: Psn, expected: Psn } => "PSN {psn} is ahead of the expected {expected}",
         MessageBroken => "an earlier packet of its message was dropped",

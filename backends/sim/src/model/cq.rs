@@ -20,7 +20,6 @@ pub(super) enum Release {
     Shared(SrqHandle),
     /// The completion belongs to the SRQ, and outlives the target QP that it names.
     Xrc(SrqHandle),
-    #[allow(dead_code)]
     Wq(WqHandle),
 }
 

@@ -20,7 +20,6 @@ pub(super) enum Object {
     Qp(QpHandle),
     Cq(CqHandle),
     Srq(SrqHandle),
-    #[allow(dead_code)]
     Wq(WqHandle),
 }
 

@@ -26,7 +26,6 @@ mod multicast;
 mod packet;
 mod port;
 mod qp;
-pub(crate) mod raw_hooks;
 mod receive;
 mod table;
 #[cfg(test)]
@@ -63,7 +62,7 @@ pub(crate) struct Io {
     pub now: Time,
     pub memory: Box<dyn HostMemory>,
     pub packets: VecDeque<Packet>,
-    pub frames: VecDeque<raw_hooks::Frame>,
+    pub frames: VecDeque<ethernet::ToSwitch>,
     pub subscriptions: Vec<Subscription>,
     pub timers: Vec<Alarm>,
     pub ready: Vec<(u32, Queue)>,
@@ -149,8 +148,7 @@ struct Core {
     last_srqn: Srqn,
     /// Counts DC and SRD connections, and the handles of XRC targets.
     last_serial: u64,
-    #[allow(dead_code)]
-    ethernet: raw_hooks::Ethernet,
+    ethernet: ethernet::Ethernet,
     /// CQs that have just overrun, whose QPs are still to be failed.
     overrun: Vec<CqHandle>,
 }
@@ -187,7 +185,7 @@ impl Nic {
             srq_numbers: FxHashMap::default(),
             last_srqn: Srqn(0x2000 + next_qpn),
             last_serial: 0,
-            ethernet: raw_hooks::Ethernet::default(),
+            ethernet: ethernet::Ethernet::default(),
             overrun: Vec::new(),
         };
         Self { qps: FxHashMap::default(), next_qpn, groups: multicast::Groups::default(), core }

@@ -114,7 +114,7 @@ impl Core {
         } else if !flags.is_empty() {
             Err(Refusal::UnsupportedQpFlags { flags })
         } else if init.rss.is_some() && qp_type != QpType::RAW_PACKET {
-            Err(Refusal::Unsupported { what: "RSS on QPs that are not raw" })
+            Err(Refusal::NotForType { what: "an indirection table", qp_type })
         } else {
             Ok(())
         }
@@ -241,6 +241,7 @@ impl Nic {
 
     pub fn query_qp(&self, handle: QpHandle) -> Result<QpAttr> {
         let qp = self.qp(handle)?;
+        qp.check_has_states()?;
         let mut attr = qp.attr.with_cur_state(qp.attr.state).with_mask(QpMask::empty());
         if qp.other_lanes.is_none() {
             (attr.sq_psn, attr.rq_psn) = (qp.lane.sq_psn, qp.lane.rq_psn);

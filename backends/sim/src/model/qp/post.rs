@@ -33,17 +33,9 @@ pub(super) enum Extra {
     None,
     Invalidate(Rkey),
     Bind(Box<BindRequest>),
-    Flush {
-        len: u32,
-        placement: Placement,
-        level: FlushLevel,
-    },
+    Flush { len: u32, placement: Placement, level: FlushLevel },
     AtomicWrite([u8; 8]),
-    #[allow(dead_code)]
-    Tso {
-        header: Box<[u8]>,
-        mss: u16,
-    },
+    Tso { header: Box<[u8]>, mss: u16 },
 }
 
 /// A posted send request.

@@ -89,6 +89,7 @@ impl Engine<'_> {
 
 impl Nic {
     pub fn handle_timer(&mut self, io: &mut Io, alarm: Alarm) {
+        self.flush_work_queue(io, alarm);
         self.drive(io, alarm.qpn, |engine| engine.ring(alarm));
     }
 
@@ -97,6 +98,6 @@ impl Nic {
         self.qps.get(&alarm.qpn).and_then(|qp| qp.find_lane(alarm.lane)).is_some_and(|lane| {
             let slot = lane.timers.0[alarm.timer as usize];
             slot.alarm == Some(alarm.at) && slot.deadline == Some(alarm.at)
-        })
+        }) || self.core.ethernet.awaits(alarm)
     }
 }
