@@ -302,9 +302,9 @@ fn a_bad_device_is_refused_and_leaves_nothing_behind() -> Result<()> {
         (with(at("10.0.0.7")), Errno::EINVAL, "with a prefix length"),
         (with(at("224.0.0.1/4")), Errno::EINVAL, "not a unicast address"),
         (
-            with(at("10.1.1.1/8").link_layer(LinkLayer::INFINIBAND)),
+            with(at("10.1.1.1/8").link_layer(LinkLayer::INFINIBAND).gateway()),
             Errno::EINVAL,
-            "no IP addresses",
+            "no gateway",
         ),
         (with(PortConfig::new().pkeys([1])), Errno::EINVAL, "only the default P_Key"),
         (with(PortConfig::new().mtu(Mtu(9))), Errno::EINVAL, "Mtu(9) is no MTU"),
@@ -378,4 +378,21 @@ fn a_datagram_needs_an_ah_of_its_own_port_and_pd() -> Result<()> {
         );
     }
     Ok(())
+}
+
+#[test]
+fn an_infiniband_port_has_ip_addresses_but_no_gids_for_them() -> Result<()> {
+    let host = Fabric::new(0).add_host("a");
+    let device = host.add_device(Profile::ib())?;
+    let context = Context::open(&device)?;
+    device.add_address(1, "10.7.0.1/24")?;
+    let ips = || Ok::<_, verbsim::Error>(format!("{:?}", context.open_cm()?.local_ips()?));
+    assert_eq!(ips()?, "[172.16.0.1, 10.7.0.1]");
+    let same_on_ethernet = || host.add_device(DeviceConfig::default().port(at("10.7.0.1/8")));
+    assert_eq!(errno(same_on_ethernet().map(drop)), Errno::EADDRINUSE);
+
+    device.remove_address(1, "10.7.0.1")?;
+    assert_eq!(ips()?, "[172.16.0.1]");
+    assert!(context.query_gids(1)?.len() == 1 && context.try_next_event()?.is_none());
+    same_on_ethernet().map(drop)
 }

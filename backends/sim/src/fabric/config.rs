@@ -124,7 +124,8 @@ pub struct PortConfig {
 }
 
 impl PortConfig {
-    /// A port with the profile's link layer. On Ethernet it gets an address in `10.0.0.0/16`.
+    /// A port with the profile's link layer. It gets an address in `10.0.0.0/16` on Ethernet, and
+    /// an IPoIB address in `172.16.0.0/16` on InfiniBand.
     pub fn new() -> Self {
         Self::default()
     }
@@ -139,8 +140,8 @@ impl PortConfig {
         Self { mtu: Some(mtu), ..self }
     }
 
-    /// Ethernet only: these addresses, such as `"10.1.0.5/24"`, instead of the default one. With
-    /// none, the port has only its link-local GIDs.
+    /// These addresses, such as `"10.1.0.5/24"`, instead of the default one. With none, an Ethernet
+    /// port has only its link-local GIDs. On InfiniBand only rdma_cm uses them.
     pub fn addresses<S: Into<String>>(self, addresses: impl IntoIterator<Item = S>) -> Self {
         Self { addresses: Some(addresses.into_iter().map(Into::into).collect()), ..self }
     }
@@ -158,10 +159,6 @@ impl PortConfig {
 
 pub(super) fn invalid(cause: impl Into<String>) -> Error {
     Error::new(Errno::EINVAL, cause.into())
-}
-
-pub(super) fn no_ip_on_infiniband() -> Error {
-    invalid("an InfiniBand port has no IP addresses and no gateway")
 }
 
 pub(super) fn parse_subnet(text: &str) -> Result<IpNet> {

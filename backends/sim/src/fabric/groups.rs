@@ -36,7 +36,6 @@ impl Groups {
     }
 
     /// Joins an InfiniBand port, and gives the group's LID; `None` if none is left for a new one.
-    #[allow(dead_code)]
     pub fn join(&mut self, port: PortId, group: Gid, receives: bool) -> Option<Lid> {
         if !self.joined.contains_key(&group) {
             let taken: BTreeSet<Lid> = self.joined.values().map(|joined| joined.lid).collect();
@@ -50,7 +49,6 @@ impl Groups {
     }
 
     /// Undoes one `join`.
-    #[allow(dead_code)]
     pub fn leave(&mut self, port: PortId, group: Gid, receives: bool) {
         let Some(joined) = self.joined.get_mut(&group) else { return };
         joined.receivers.entry(port).and_modify(|count| *count -= usize::from(receives));

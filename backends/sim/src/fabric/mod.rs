@@ -14,7 +14,7 @@ mod world;
 use std::sync::Arc;
 use std::time::Duration;
 
-use verbsim_api::{Cause, Result, Verbs};
+use verbsim_api::{Cause, LinkLayer, Result, Verbs};
 
 pub use config::{DeviceConfig, FabricBuilder, Mode, PortConfig};
 
@@ -108,16 +108,16 @@ impl Device {
         })
     }
 
-    /// Gives an Ethernet port another address, such as `"10.1.0.5/24"`, and so two more GIDs.
+    /// Gives a port another address, such as `"10.1.0.5/24"`, and so on Ethernet more GIDs.
     pub fn add_address(&self, port: u8, address: &str) -> Result<()> {
         self.administer("add_address", port, |world, id| {
             let (nic, address) = (&mut world.nics[id.nic as usize], config::parse_subnet(address)?);
-            if !nic.port(port)?.is_ethernet() {
-                return Err(config::no_ip_on_infiniband());
+            if nic.query_port(port)?.link_layer == LinkLayer::UNSPECIFIED {
+                return Err(config::invalid("an EFA port has no IP addresses"));
             }
             world.network.check_free(address.addr())?;
             nic.add_address(&mut world.io, port, address)?;
-            world.network.claim(address.addr().into(), id);
+            world.network.claim(address.addr(), nic.port(port)?);
             Ok(())
         })
     }

@@ -1,15 +1,17 @@
 //! Who has which address, where a packet goes, and what was dropped.
 
+use std::fmt;
+use std::mem::discriminant;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use verbsim_api::{Cause, Errno, Error, Gid, Lid, LinkLayer, Mtu, Result};
 
-use super::config::{invalid, no_ip_on_infiniband, parse_subnet};
+use super::config::{invalid, parse_subnet};
 use super::{Drops, PortConfig};
 use crate::Profile;
-use crate::model::{Link, Mac, Neighbours, NextHop, Packet, Port, PortId, PortKind, Why};
+use crate::model::{Link, Mac, Neighbours, NextHop, Packet, Port, PortId, PortKind, Why, cm};
 
 /// Higher LIDs are multicast.
 const LAST_LID: usize = 0xbfff;
@@ -19,9 +21,44 @@ pub(super) struct Network {
     /// LID 1 comes first.
     by_lid: Vec<PortId>,
     by_address: FxHashMap<Gid, PortId>,
+    /// The addresses of InfiniBand ports. Only rdma_cm uses them.
+    by_ipoib: FxHashMap<Gid, PortId>,
     down: FxHashSet<PortId>,
-    last_default_host: u16,
-    drops: Vec<(u64, Why)>,
+    /// On Ethernet, and on InfiniBand.
+    last_default_host: [u16; 2],
+    drops: Vec<(u64, Dropped)>,
+}
+
+/// Why a packet was dropped: by the network or a device, or by a connection manager.
+#[derive(Clone)]
+pub(super) enum Dropped {
+    Packet(Why),
+    Cm(cm::Why),
+}
+
+impl Dropped {
+    fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Packet(a), Self::Packet(b)) => a.is_like(b),
+            (Self::Cm(a), Self::Cm(b)) => discriminant(a) == discriminant(b),
+            _ => false,
+        }
+    }
+}
+
+impl From<Why> for Dropped {
+    fn from(why: Why) -> Self {
+        Self::Packet(why)
+    }
+}
+
+impl fmt::Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Packet(why) => why.fmt(f),
+            Self::Cm(why) => why.fmt(f),
+        }
+    }
 }
 
 impl Network {
@@ -39,6 +76,7 @@ impl Network {
         ports.collect::<Result<_>>().inspect_err(|_| {
             self.by_lid.truncate(lids);
             self.by_address.retain(|_, id| id.nic != nic);
+            self.by_ipoib.retain(|_, id| id.nic != nic);
             self.last_default_host = last_default_host;
         })
     }
@@ -57,8 +95,8 @@ impl Network {
     }
 
     fn attach_infiniband(&mut self, id: PortId, config: &PortConfig) -> Result<Port> {
-        if config.addresses.is_some() || config.has_gateway {
-            return Err(no_ip_on_infiniband());
+        if config.has_gateway {
+            return Err(invalid("an InfiniBand port has no gateway"));
         }
         if config.pkeys.len() > Port::IB_PKEY_SLOTS.into() {
             return Err(invalid(format!("a port holds at most {} P_Keys", Port::IB_PKEY_SLOTS)));
@@ -68,13 +106,11 @@ impl Network {
         }
         self.by_lid.push(id);
         let lid = Lid(self.by_lid.len() as u16);
-        Ok(Port::new(
-            id,
-            PortKind::Infiniband(lid),
-            config.mtu.unwrap_or(Mtu::MTU_4096),
-            false,
-            &config.pkeys,
-        ))
+        let mtu = config.mtu.unwrap_or(Mtu::MTU_4096);
+        self.with_addresses(
+            Port::new(id, PortKind::Infiniband(lid), mtu, false, &config.pkeys),
+            config,
+        )
     }
 
     fn attach_ethernet(
@@ -87,46 +123,71 @@ impl Network {
             return Err(invalid("an Ethernet port has only the default P_Key"));
         }
         let kind = PortKind::Ethernet { has_roce_v1: profile.quirks.has_roce_v1 };
-        let mut port =
-            Port::new(id, kind, config.mtu.unwrap_or(Mtu::MTU_1024), config.has_gateway, &[]);
-        self.claim(Mac::of(id).link_local_gid(), id);
+        self.by_address.insert(Mac::of(id).link_local_gid(), id);
+        let mtu = config.mtu.unwrap_or(Mtu::MTU_1024);
+        self.with_addresses(Port::new(id, kind, mtu, config.has_gateway, &[]), config)
+    }
+
+    fn with_addresses(&mut self, mut port: Port, config: &PortConfig) -> Result<Port> {
         let addresses: Vec<IpNet> = match &config.addresses {
             Some(texts) => texts.iter().map(|text| parse_subnet(text)).collect::<Result<_>>()?,
-            None => vec![self.default_address()?],
+            None => vec![self.default_address(&port)?],
         };
         for address in addresses {
             self.check_free(address.addr())?;
             port.add_address(address)?;
-            self.claim(address.addr().into(), id);
+            self.claim(address.addr(), &port);
         }
         Ok(port)
     }
 
-    fn default_address(&mut self) -> Result<IpNet> {
-        while self.last_default_host < u16::MAX - 1 {
-            self.last_default_host += 1;
-            let [high, low] = self.last_default_host.to_be_bytes();
-            let ip = IpAddr::from(Ipv4Addr::new(10, 0, high, low));
+    fn default_address(&mut self, port: &Port) -> Result<IpNet> {
+        let (link, [a, b]) = if port.is_ethernet() { (0, [10, 0]) } else { (1, [172, 16]) };
+        while self.last_default_host[link] < u16::MAX - 1 {
+            self.last_default_host[link] += 1;
+            let [high, low] = self.last_default_host[link].to_be_bytes();
+            let ip = IpAddr::from(Ipv4Addr::new(a, b, high, low));
             if self.check_free(ip).is_ok() {
                 return Ok(IpNet::new_assert(ip, 16));
             }
         }
-        Err(Error::new(Errno::EADDRNOTAVAIL, "10.0.0.0/16 is full; give the port an address"))
+        let cause = format!("{a}.{b}.0.0/16 is full; give the port an address");
+        Err(Error::new(Errno::EADDRNOTAVAIL, cause))
     }
 
     pub fn check_free(&self, ip: IpAddr) -> Result<()> {
-        match self.by_address.contains_key(&ip.into()) {
+        match self.owner(ip).is_some() {
             true => Err(Error::new(Errno::EADDRINUSE, format!("a port already has address {ip}"))),
             false => Ok(()),
         }
     }
 
-    pub fn claim(&mut self, gid: Gid, id: PortId) {
-        self.by_address.insert(gid, id);
+    pub fn claim(&mut self, ip: IpAddr, port: &Port) {
+        let owners = if port.is_ethernet() { &mut self.by_address } else { &mut self.by_ipoib };
+        owners.insert(ip.into(), port.id);
     }
 
     pub fn release(&mut self, gid: Gid) {
         self.by_address.remove(&gid);
+        self.by_ipoib.remove(&gid);
+    }
+
+    /// The port that has `ip`, on either link.
+    pub fn owner(&self, ip: IpAddr) -> Option<PortId> {
+        self.by_address.get(&ip.into()).or(self.by_ipoib.get(&ip.into())).copied()
+    }
+
+    pub fn ethernet_port_with(&self, gid: Gid) -> Result<PortId, Why> {
+        self.by_address.get(&gid).copied().ok_or(Why::NoSuchAddress { gid })
+    }
+
+    pub fn port_with_lid(&self, lid: Lid) -> Result<PortId, Why> {
+        let port = usize::from(lid.0).checked_sub(1).and_then(|index| self.by_lid.get(index));
+        port.copied().ok_or(Why::NoSuchLid { lid })
+    }
+
+    pub fn check_up(&self, id: PortId) -> Result<(), Why> {
+        if self.down.contains(&id) { Err(Why::PortDown { port: id.port }) } else { Ok(()) }
     }
 
     pub fn set_link(&mut self, id: PortId, up: bool) {
@@ -139,17 +200,13 @@ impl Network {
     /// The port that the switches, or the router, hand `packet` to.
     pub fn forward(&self, packet: &mut Packet) -> Result<PortId, Why> {
         match (packet.route.link, &mut packet.route.grh) {
-            (Link::Infiniband { dlid: lid, .. }, _) => {
-                let port =
-                    usize::from(lid.0).checked_sub(1).and_then(|index| self.by_lid.get(index));
-                port.copied().ok_or(Why::NoSuchLid { lid })
-            }
+            (Link::Infiniband { dlid, .. }, _) => self.port_with_lid(dlid),
             (Link::Ethernet(NextHop::Router), Some(grh)) => {
                 if grh.hop_limit <= 1 {
                     return Err(Why::HopLimit { hop_limit: grh.hop_limit });
                 }
                 grh.hop_limit -= 1;
-                self.by_address.get(&grh.dgid).copied().ok_or_else(|| packet.no_such_address())
+                self.ethernet_port_with(grh.dgid)
             }
             (Link::Ethernet(NextHop::Neighbour(mac)), _) => {
                 mac.port().ok_or_else(|| packet.no_such_address())
@@ -158,7 +215,8 @@ impl Network {
         }
     }
 
-    pub fn count_drop(&mut self, why: Why) {
+    pub fn count_drop(&mut self, why: impl Into<Dropped>) {
+        let why = why.into();
         match self.drops.iter_mut().find(|(_, seen)| seen.is_like(&why)) {
             Some(entry) => *entry = (entry.0 + 1, why),
             None => self.drops.push((1, why)),
@@ -166,8 +224,10 @@ impl Network {
     }
 
     pub fn drops(&self) -> Vec<Drops> {
-        let report =
-            |(count, why): &(u64, Why)| Drops { count: *count, latest: Cause::new(why.clone()) };
+        let report = |(count, why): &(u64, Dropped)| Drops {
+            count: *count,
+            latest: Cause::new(why.clone()),
+        };
         self.drops.iter().map(report).collect()
     }
 }

@@ -8,9 +8,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use verbsim_api::{Errno, Error, Result, park_until_done};
+use verbsim_api::{Errno, Error, Result, WatchId, park_until_done};
 
 use super::FabricBuilder;
+use super::watchers::Awaited;
 use super::world::World;
 use crate::model::{LATENCY, Time};
 use crate::random::{Purpose, Stream};
@@ -97,6 +98,26 @@ impl Shared {
         drop(world);
         woken.into_iter().for_each(Waker::wake);
         result
+    }
+
+    /// Starts a watch. `left` says what is left to wait for, if anything is.
+    pub fn watch(
+        &self,
+        waker: Waker,
+        left: impl FnOnce(&mut World) -> Result<Option<Awaited>>,
+    ) -> Result<WatchId> {
+        // A refused waker comes back out, to be dropped after the lock is released.
+        let watched = self.with(|world| {
+            let awaited = match world.runs_while_tasks_sleep() {
+                true => world.check_driver().and_then(|()| left(world)),
+                false => world.idle().map(|()| None),
+            };
+            match awaited {
+                Ok(awaited) => Ok(world.watchers.add(awaited, waker)),
+                Err(error) => Err((error, waker)),
+            }
+        });
+        watched.map_err(|(error, _)| error.in_call("wait"))
     }
 
     pub fn block_on(&self, mut task: Pin<&mut dyn Future<Output = ()>>) -> Result<()> {

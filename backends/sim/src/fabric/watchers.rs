@@ -5,25 +5,39 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use verbsim_api::WatchId;
+use verbsim_api::cm::ChannelHandle;
 
 use crate::model::{Queue, Time};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Awaited {
     Queue(u32, Queue),
+    /// An event channel of this host's rdma_cm.
+    Cm(usize, ChannelHandle),
     Time(Time),
+}
+
+impl Hash for Awaited {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Queue(nic, queue) => (nic, queue).hash(state),
+            Self::Cm(host, channel) => (host, channel).hash(state),
+            Self::Time(at) => at.elapsed().hash(state),
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Watchers {
     last_id: u64,
     all: BTreeMap<WatchId, (Awaited, Waker)>,
-    by_queue: FxHashMap<(u32, Queue), SmallVec<[WatchId; 1]>>,
+    by_queue: FxHashMap<Awaited, SmallVec<[WatchId; 1]>>,
     by_time: BTreeSet<(Time, WatchId)>,
     /// To be woken once the lock is released.
     pub woken: Vec<Waker>,
@@ -39,8 +53,8 @@ impl Watchers {
             return id;
         };
         match awaited {
-            Awaited::Queue(nic, queue) => self.by_queue.entry((nic, queue)).or_default().push(id),
             Awaited::Time(at) => self.by_time.extend([(at, id)]),
+            queue => self.by_queue.entry(queue).or_default().push(id),
         }
         self.all.insert(id, (awaited, waker));
         id
@@ -50,8 +64,8 @@ impl Watchers {
         let (awaited, waker) = self.all.remove(&id)?;
         match awaited {
             Awaited::Time(at) => _ = self.by_time.remove(&(at, id)),
-            Awaited::Queue(nic, queue) => {
-                if let Entry::Occupied(mut ids) = self.by_queue.entry((nic, queue)) {
+            queue => {
+                if let Entry::Occupied(mut ids) = self.by_queue.entry(queue) {
                     ids.get_mut().retain(|other| *other != id);
                     if ids.get().is_empty() {
                         ids.remove();
@@ -62,8 +76,8 @@ impl Watchers {
         Some(waker)
     }
 
-    pub fn queue_is_ready(&mut self, nic: u32, queue: Queue) {
-        for id in self.by_queue.remove(&(nic, queue)).unwrap_or_default() {
+    pub fn queue_is_ready(&mut self, queue: Awaited) {
+        for id in self.by_queue.remove(&queue).unwrap_or_default() {
             self.wake(id);
         }
     }
@@ -83,11 +97,8 @@ impl Watchers {
         self.by_time.first().map(|&(at, _)| at)
     }
 
-    /// The queues that are waited for, in the order in which the waits began.
-    pub fn queues(&self) -> impl Iterator<Item = (u32, Queue)> {
-        self.all.values().filter_map(|(awaited, _)| match *awaited {
-            Awaited::Queue(nic, queue) => Some((nic, queue)),
-            Awaited::Time(_) => None,
-        })
+    /// What is waited for, in the order in which the waits began.
+    pub fn awaited(&self) -> impl Iterator<Item = Awaited> {
+        self.all.values().map(|&(awaited, _)| awaited)
     }
 }

@@ -6,25 +6,26 @@ use std::fmt::Write;
 
 use verbsim_api::{Errno, Error, Result};
 
+use super::cm::Managers;
 use super::config::invalid;
 use super::groups::Groups;
 use super::network::Network;
 use super::process_memory::ProcessMemory;
 use super::shared::Clock;
 use super::switch::Switch;
-use super::watchers::Watchers;
+use super::watchers::{Awaited, Watchers};
 use super::{DeviceConfig, FabricBuilder, PortConfig};
 use crate::model::{Alarm, Io, LATENCY, Nic, Packet, Queue, Time, Why};
 use crate::random::{Purpose, Stream};
 
 const MAX_PORTS: usize = 254;
-/// How many waits, and how many QPs, the report of a failed wait lists.
+/// How many waits, how many ids and how many QPs the report of a failed wait lists.
 const REPORT_LINES: usize = 16;
 
-struct HostEntry {
+pub(super) struct HostEntry {
     name: String,
-    devices: Vec<String>,
-    nics: Vec<u32>,
+    pub devices: Vec<String>,
+    pub nics: Vec<u32>,
 }
 
 pub(super) struct World {
@@ -34,11 +35,12 @@ pub(super) struct World {
     pub groups: Groups,
     #[allow(dead_code)]
     pub switch: Switch,
+    pub managers: Managers,
     pub watchers: Watchers,
     pub clock: Clock,
     pub scheduler: Stream,
-    settings: FabricBuilder,
-    hosts: Vec<HostEntry>,
+    pub settings: FabricBuilder,
+    pub hosts: Vec<HostEntry>,
     host_of_nic: Vec<usize>,
     /// "host/device" for each NIC.
     labels: Vec<String>,
@@ -56,6 +58,7 @@ impl World {
             network: Network::default(),
             groups: Groups::default(),
             switch: Switch::default(),
+            managers: Managers::default(),
             watchers: Watchers::default(),
             clock,
             scheduler: Stream::new(settings.seed, Purpose::Scheduler),
@@ -107,9 +110,13 @@ impl World {
         Ok((id, name))
     }
 
+    pub fn host_of(&self, nic: u32) -> usize {
+        self.host_of_nic[nic as usize]
+    }
+
     /// Visits the devices that share a host, and so its memory, with `nic`.
     pub fn on_host_of(&mut self, nic: u32, mut visit: impl FnMut(&mut Nic)) {
-        for &nic in &self.hosts[self.host_of_nic[nic as usize]].nics {
+        for &nic in &self.hosts[self.host_of(nic)].nics {
             visit(&mut self.nics[nic as usize]);
         }
     }
@@ -130,7 +137,7 @@ impl World {
         }
         self.alarms.extend(self.io.timers.drain(..).map(Reverse));
         for (nic, queue) in self.io.ready.drain(..) {
-            self.watchers.queue_is_ready(nic, queue);
+            self.watchers.queue_is_ready(Awaited::Queue(nic, queue));
         }
     }
 
@@ -177,7 +184,10 @@ impl World {
     pub fn next_event(&self) -> Option<Time> {
         let arrival = self.in_flight.front().map(|&(at, _)| at);
         let alarm = self.alarms.peek().map(|Reverse(alarm)| alarm.at);
-        [arrival, alarm, self.watchers.next_deadline()].into_iter().flatten().min()
+        [arrival, alarm, self.managers.next_event(), self.watchers.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// When something next happens that matters.
@@ -206,7 +216,7 @@ impl World {
             self.settle();
         } else if self.alarms.peek().is_some_and(|Reverse(alarm)| alarm.at <= at) {
             self.ring_alarm();
-        } else {
+        } else if !self.step_managers() {
             self.watchers.time_is(at);
         }
         true
@@ -227,13 +237,21 @@ impl World {
     /// Fails a wait, and says what everything is waiting for.
     pub fn stalled(&self, errno: Errno, headline: String) -> Error {
         let mut report = headline;
-        let waits = self.watchers.queues().map(|(nic, queue)| {
-            let what = match queue {
-                Queue::Cq(_) => "a completion",
-                Queue::Channel(_) => "a notification on a completion channel",
-                Queue::Events(_) => "an asynchronous event",
+        let host_label = |host: usize| self.hosts[host].name.escape_debug().to_string();
+        let waits = self.watchers.awaited().filter_map(|awaited| {
+            let (who, what) = match awaited {
+                Awaited::Queue(nic, queue) => (
+                    self.labels[nic as usize].clone(),
+                    match queue {
+                        Queue::Cq(_) => "a completion",
+                        Queue::Channel(_) => "a notification on a completion channel",
+                        Queue::Events(_) => "an asynchronous event",
+                    },
+                ),
+                Awaited::Cm(host, _) => (host_label(host), "an rdma_cm event"),
+                Awaited::Time(_) => return None,
             };
-            format!("{}: a task waits for {what}", self.labels[nic as usize])
+            Some(format!("{who}: a task waits for {what}"))
         });
         append_lines(&mut report, waits.collect());
 
@@ -245,8 +263,14 @@ impl World {
                     .map(|(idle, line)| (idle, format!("{label}: {line}"))),
             );
         }
-        qps.sort_by_key(|&(is_idle, _)| is_idle);
-        append_lines(&mut report, qps.into_iter().map(|(_, line)| line).collect());
+        let ids = self.managers.iter().flat_map(|(host, cm)| {
+            cm.describe_ids()
+                .map(move |(idle, line)| (idle, format!("{}: {line}", host_label(host))))
+        });
+        for mut lines in [ids.collect(), qps] {
+            lines.sort_by_key(|&(is_idle, _)| is_idle);
+            append_lines(&mut report, lines.into_iter().map(|(_, line)| line).collect());
+        }
 
         for drops in self.network.drops() {
             _ = write!(

@@ -5,15 +5,23 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use verbsim_api::{
-    AhAttr, AsyncEvent, EventKind, Gid, GidEntry, GidType, GlobalRoute, Grh, Lid, LinkLayer, Mtu,
-    PortAttr, PortState, Result, Subject,
+    AhAttr, AsyncEvent, DeviceCaps, EventKind, Gid, GidEntry, GidType, GlobalRoute, Grh, Lid,
+    LinkLayer, Mtu, PortAttr, PortState, Result, Subject,
 };
 
 use super::cause::{Refusal, Why};
+use super::cm::Interface;
 use super::packet::{Link, Mac, NextHop, Packet, PortId, Route};
 use super::{Core, Io, Nic, check_range};
 
 const DEFAULT_PKEY: u16 = 0xffff;
+pub(super) const FULL_MEMBER: u16 = 0x8000;
+
+/// The partition must be the same and not 0, and one side must be a full member of it.
+pub(super) fn pkeys_match(sent: u16, held: u16) -> bool {
+    let partition = sent & !FULL_MEMBER;
+    partition != 0 && partition == held & !FULL_MEMBER && (sent | held) & FULL_MEMBER != 0
+}
 
 /// What ARP and neighbour discovery would find out.
 pub(crate) trait Neighbours {
@@ -49,7 +57,7 @@ pub(crate) enum PortKind {
 }
 
 pub(crate) struct Port {
-    pub(super) id: PortId,
+    pub id: PortId,
     kind: PortKind,
     up: bool,
     pub(super) mtu: Mtu,
@@ -146,8 +154,13 @@ impl Port {
         self.pkeys.get(usize::from(index)).copied().unwrap_or(0)
     }
 
-    /// Gives the address an entry for each RoCE version, in the lowest free slots.
+    /// Gives the address an entry for each RoCE version, in the lowest free slots. An IPoIB
+    /// address has none.
     pub fn add_address(&mut self, address: IpNet) -> Result<()> {
+        if !self.is_ethernet() {
+            self.subnets.push(address);
+            return Ok(());
+        }
         let is_free = |index: &usize| {
             self.gids
                 .get(*index)
@@ -279,6 +292,29 @@ impl Nic {
         self.core.port(port)
     }
 
+    /// The IP addresses of all ports, as rdma_cm sees them.
+    pub fn interfaces(&self) -> impl Iterator<Item = Interface> {
+        let flushes = DeviceCaps::FLUSH_GLOBAL | DeviceCaps::FLUSH_PERSISTENT;
+        let can_flush = self.core.profile.advertised_caps().intersects(flushes);
+        self.core.ports.iter().flat_map(move |port| {
+            port.subnets.iter().map(move |&address| {
+                let entry = Some((address.addr().into(), GidType::ROCE_V2));
+                let slot = port.gids.iter().position(|slot| slot.entry == entry);
+                Interface {
+                    port: port.id,
+                    address,
+                    has_gateway: port.has_gateway,
+                    is_up: port.up,
+                    lid: port.lid(),
+                    gid_index: slot.unwrap_or(0) as u8,
+                    pkey: port.pkey(0),
+                    mtu: port.mtu,
+                    can_flush,
+                }
+            })
+        })
+    }
+
     pub fn query_port(&self, port: u8) -> Result<PortAttr> {
         let port = self.port(port)?;
         let mut attr = PortAttr::default();
@@ -328,6 +364,9 @@ impl Nic {
     ) -> Result<()> {
         self.port(port)?;
         change(&mut self.core.ports[usize::from(port) - 1])?;
+        if event == EventKind::GID_CHANGE && !self.port(port)?.is_ethernet() {
+            return Ok(());
+        }
         for context in self.core.contexts.handles().collect::<Vec<_>>() {
             self.core.raise(io, context, None, AsyncEvent::new(event, Subject::Port(port)));
         }
