@@ -1,1 +1,11 @@
-//! The connection manager.
+//! rdma_cm. Every port is an ephemeral one, so that tests can share a machine.
+
+mod binding;
+mod channels;
+mod connecting;
+mod ending;
+mod lookups;
+mod multicast;
+mod own_qps;
+mod rig;
+mod traffic;
