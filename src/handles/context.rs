@@ -120,11 +120,6 @@ impl Context {
         &self.0.windows
     }
 
-    pub(crate) fn probe_cm(&self) -> Result<()> {
-        // SAFETY: the manager is dropped at once.
-        unsafe { self.verbs().connection_manager() }.map(drop)
-    }
-
     pub(super) fn deadline(&self) -> Option<Duration> {
         self.0.deadline
     }

@@ -59,7 +59,9 @@ impl Need {
                 let huge = region(RegionConfig::new(1, Access::ON_DEMAND | Access::HUGETLB));
                 works_unless(Errno::ENOMEM, huge)
             }
-            Self::Cm => works_unless(Errno::ENODEV, context.probe_cm()),
+            Self::Cm => {
+                works_unless(Errno::EADDRNOTAVAIL, context.open_cm().and_then(|cm| cm.local_ip()))
+            }
             Self::RawPacket => Ok(link_layer()? == LinkLayer::ETHERNET
                 && works_unless(Errno::EPERM, qp(QpType::RAW_PACKET))?),
             Self::FlowCounters => works(context.create_counters()),

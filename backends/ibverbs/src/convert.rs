@@ -119,7 +119,7 @@ pub fn ah_to_c(attr: &AhAttr) -> ibv_ah_attr {
     }
 }
 
-fn ah_from_c(c: &ibv_ah_attr) -> AhAttr {
+pub fn ah_from_c(c: &ibv_ah_attr) -> AhAttr {
     let mut grh = GlobalRoute::new(gid_from_c(c.grh.dgid), c.grh.sgid_index);
     grh.flow_label = c.grh.flow_label;
     grh.hop_limit = c.grh.hop_limit;

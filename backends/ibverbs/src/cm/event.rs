@@ -2,13 +2,13 @@
 
 use std::slice;
 
-use rdma_sys::{ibv_qp_attr, rdma_cm_event, rdma_conn_param, rdma_ud_param};
+use rdma_sys::{rdma_cm_event, rdma_conn_param, rdma_ud_param};
 use verbsim_api::cm::{ConnParam, Event, EventKind, IdHandle, PortSpace, UdParam};
 use verbsim_api::{Qpn, Result};
 
 use super::invalid;
-use crate::convert::qp_attr_from_c;
-use crate::sys::{Zeroed, tag_of};
+use crate::convert::ah_from_c;
+use crate::sys::tag_of;
 
 pub fn private_len(call: &'static str, data: &[u8]) -> Result<u8> {
     data.len().try_into().map_err(|_| invalid(call, "the private data has more than 255 bytes"))
@@ -41,8 +41,7 @@ fn param_from_c(c: &rdma_conn_param) -> ConnParam {
 }
 
 fn ud_from_c(c: &rdma_ud_param) -> UdParam {
-    let path = ibv_qp_attr { ah_attr: c.ah_attr, ..Zeroed::zeroed() };
-    UdParam::new(qp_attr_from_c(&path).av, Qpn(c.qp_num), c.qkey)
+    UdParam::new(ah_from_c(&c.ah_attr), Qpn(c.qp_num), c.qkey)
 }
 
 /// # Safety

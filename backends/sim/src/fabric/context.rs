@@ -100,10 +100,6 @@ impl SimContext {
 
     /// What is left to wait for, if `source` is not ready yet.
     fn awaited(&self, world: &mut World, source: Source) -> Result<Option<Awaited>> {
-        if !world.runs_while_tasks_sleep() {
-            return world.idle().map(|()| None);
-        }
-        world.check_driver()?;
         let queue = match source {
             Source::Time(at) => {
                 let at = Time::ZERO + at;
@@ -468,12 +464,7 @@ unsafe impl Verbs for SimContext {
     }
 
     unsafe fn watch(&self, source: Source, waker: Waker) -> Result<WatchId> {
-        // A refused waker comes back out, to be dropped after the lock is released.
-        let watched = self.shared.with(|world| match self.awaited(world, source) {
-            Ok(awaited) => Ok(world.watchers.add(awaited, waker)),
-            Err(error) => Err((error, waker)),
-        });
-        watched.map_err(|(error, _)| error.in_call("wait"))
+        self.shared.watch(waker, |world| self.awaited(world, source))
     }
 
     fn unwatch(&self, watch: WatchId) {

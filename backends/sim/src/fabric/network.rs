@@ -11,6 +11,7 @@ use verbsim_api::{Cause, Errno, Error, Gid, Lid, LinkLayer, Mtu, Result};
 use super::config::{invalid, parse_subnet};
 use super::{Drops, PortConfig};
 use crate::Profile;
+use crate::model::ethernet;
 use crate::model::{Link, Mac, Neighbours, NextHop, Packet, Port, PortId, PortKind, Why, cm};
 
 /// Higher LIDs are multicast.
@@ -29,17 +30,19 @@ pub(super) struct Network {
     drops: Vec<(u64, Dropped)>,
 }
 
-/// Why a packet was dropped: by the network or a device, or by a connection manager.
+/// Why a packet was dropped: by the network or a device, as a raw frame, or by a connection manager.
 #[derive(Clone)]
 pub(super) enum Dropped {
     Packet(Why),
+    Frame(ethernet::Why),
     Cm(cm::Why),
 }
 
 impl Dropped {
     fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Packet(a), Self::Packet(b)) => a.is_like(b),
+            (Self::Packet(a), Self::Packet(b)) => discriminant(a) == discriminant(b),
+            (Self::Frame(a), Self::Frame(b)) => discriminant(a) == discriminant(b),
             (Self::Cm(a), Self::Cm(b)) => discriminant(a) == discriminant(b),
             _ => false,
         }
@@ -52,10 +55,17 @@ impl From<Why> for Dropped {
     }
 }
 
+impl From<ethernet::Why> for Dropped {
+    fn from(why: ethernet::Why) -> Self {
+        Self::Frame(why)
+    }
+}
+
 impl fmt::Display for Dropped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Packet(why) => why.fmt(f),
+            Self::Frame(why) => why.fmt(f),
             Self::Cm(why) => why.fmt(f),
         }
     }

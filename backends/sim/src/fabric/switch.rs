@@ -19,7 +19,7 @@ impl World {
             ToSwitch::Rules { at, has_rules: false } => _ = self.switch.listeners.remove(&at),
             ToSwitch::Frame(frame) => {
                 if let Err(why) = self.carry(&frame, &Headers::parse(&frame.bytes)) {
-                    self.network.count_drop(why.into());
+                    self.network.count_drop(why);
                 }
                 self.nics[frame.from.nic as usize].recycle_frame(frame);
             }
@@ -30,7 +30,7 @@ impl World {
     fn carry(&mut self, frame: &Frame, headers: &Headers) -> Result<(), Why> {
         let (from, sender) = (frame.from, &mut self.nics[frame.from.nic as usize]);
         sender.passes_frame(from.port, frame, headers)?;
-        let dropped = &mut |why: Why| self.network.count_drop(why.into());
+        let dropped = &mut |why: Why| self.network.count_drop(why);
         sender.sniff_sent_frame(&mut self.io, (frame, headers), dropped);
 
         let mut is_accounted_for = false;
@@ -57,7 +57,7 @@ impl World {
             true => Err(Why::Lost { frame: Box::new(*headers) }),
             false => self.nics[to.nic as usize].passes_frame(to.port, frame, headers),
         };
-        let dropped = &mut |why: Why| self.network.count_drop(why.into());
+        let dropped = &mut |why: Why| self.network.count_drop(why);
         if let Err(why) = entered {
             dropped(why);
             return true;

@@ -5,7 +5,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{Hash, Hasher};
 use std::task::Waker;
 
 use rustc_hash::FxHashMap;
@@ -15,22 +14,12 @@ use verbsim_api::cm::ChannelHandle;
 
 use crate::model::{Queue, Time};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Awaited {
     Queue(u32, Queue),
     /// An event channel of this host's rdma_cm.
     Cm(usize, ChannelHandle),
     Time(Time),
-}
-
-impl Hash for Awaited {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        match self {
-            Self::Queue(nic, queue) => (nic, queue).hash(state),
-            Self::Cm(host, channel) => (host, channel).hash(state),
-            Self::Time(at) => at.elapsed().hash(state),
-        }
-    }
 }
 
 #[derive(Default)]

@@ -23,7 +23,6 @@ macro_rules! causes {
     ($(#[$meta:meta])* $name:ident { $($variant:ident $({ $($field:ident: $type:ty),* })? => $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Debug)]
-        #[allow(dead_code)]
         pub(crate) enum $name {
             $($variant $({ $($field: $type),* })?,)*
         }
@@ -57,7 +56,6 @@ macro_rules! refusals {
         }
     };
 }
-#[allow(unused_imports)]
 pub(super) use refusals;
 
 refusals! {
@@ -288,18 +286,5 @@ impl From<super::Unmapped> for Why {
 impl From<super::Unmapped> for Refusal {
     fn from(_: super::Unmapped) -> Self {
         Self::Unmapped
-    }
-}
-
-impl Why {
-    /// Whether two drops are counted together.
-    pub fn is_like(&self, other: &Self) -> bool {
-        use std::mem::discriminant;
-        match (self, other) {
-            (Self::Frame { why }, Self::Frame { why: other }) => {
-                discriminant(why) == discriminant(other)
-            }
-            _ => discriminant(self) == discriminant(other),
-        }
     }
 }

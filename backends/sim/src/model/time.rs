@@ -7,7 +7,7 @@ use std::time::Duration;
 pub(crate) const LATENCY: Duration = Duration::from_micros(1);
 
 /// Nanoseconds since the fabric was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Time(u64);
 
 impl Time {

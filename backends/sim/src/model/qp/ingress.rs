@@ -5,9 +5,8 @@ use verbsim_api::{EventKind, QpState, QpType, Qpn};
 use super::Engine;
 use crate::model::memory::Data;
 use crate::model::packet::{Body, Link, Nak, Origin, Packet, PortId, Response, Route};
+use crate::model::port::pkeys_match;
 use crate::model::{Io, Nic, Why};
-
-const FULL_MEMBER: u16 = 0x8000;
 
 impl Nic {
     /// Takes a packet that has reached `port`, or says why it is dropped.
@@ -120,12 +119,6 @@ impl Engine<'_> {
         self.port().bad_qkeys = self.port().bad_qkeys.saturating_add(1);
         Err(Why::WrongQkey { sent, held })
     }
-}
-
-/// The partition must be the same and not 0, and one side must be a full member of it.
-fn pkeys_match(sent: u16, held: u16) -> bool {
-    let partition = sent & !FULL_MEMBER;
-    partition != 0 && partition == held & !FULL_MEMBER && (sent | held) & FULL_MEMBER != 0
 }
 
 /// Whether a packet that came by `back` is from the far end of `out`.
