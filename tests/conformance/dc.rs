@@ -40,7 +40,7 @@ async fn test_dc_send(net: Net) -> Result<()> {
 #[verbsim::test(needs(dc, atomics))]
 async fn test_dc_atomic(net: Net) -> Result<()> {
     let game = Game::new(&net, dc(SendOps::ATOMICS))?;
-    let depth = game.client.context.attr().limits.max_dc_rd_atom.min(64) as usize;
+    let depth = game.client.context.attr().limits.max_dc_rd_atom.clamp(2, 64) as usize;
     game.atomic_traffic(Opcode::ATOMIC_FETCH_AND_ADD, depth).await?;
     game.atomic_traffic(Opcode::ATOMIC_CMP_AND_SWP, depth).await
 }

@@ -248,7 +248,7 @@ async fn a_read_before_a_bad_request_still_completes(net: Net) -> Result<()> {
 async fn is_invalid_request(
     net: &Net,
     opcode: Opcode,
-    place: fn(RemoteAddr) -> RemoteAddr,
+    place: Misplace,
     edit: impl FnOnce(&mut QpAttr),
 ) -> Result<()> {
     let (client, server) = pair_with(net, &rc(), |_, server| edit(server))?;

@@ -27,7 +27,7 @@ async fn a_flush_needs_each_placement_on_both_the_qp_and_the_region(net: Net) ->
         (Placement::PERSISTENT, Access::FLUSH_PERSISTENT),
         (Placement::all(), FLUSHES),
     ] {
-        let lacking = FLUSHES - right.iter().next().unwrap() | Access::FULL;
+        let lacking = (FLUSHES - right.iter().next().unwrap()) | Access::FULL;
         for level in [FlushLevel::RANGE, FlushLevel::MR] {
             for (rights, expected) in [
                 ((right, right), Status::SUCCESS),
@@ -45,7 +45,7 @@ async fn a_flush_needs_each_placement_on_both_the_qp_and_the_region(net: Net) ->
 
 #[verbsim::test(needs(flush, atomic_write), seeds = 2)]
 async fn only_a_flush_of_a_range_has_bounds_and_every_one_has_a_key(net: Net) -> Result<()> {
-    let cases: [(fn(RemoteAddr) -> RemoteAddr, u32, [Status; 2]); 3] = [
+    let cases: [(Misplace, u32, [Status; 2]); 3] = [
         (|at| at, 65, [Status::REM_ACCESS_ERR, Status::SUCCESS]),
         (|at| at.offset(1 << 20), 1, [Status::REM_ACCESS_ERR, Status::SUCCESS]),
         (bad_rkey, 0, [Status::REM_ACCESS_ERR; 2]),

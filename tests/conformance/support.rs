@@ -44,6 +44,9 @@ pub fn bad_lkey(sge: Sge) -> Sge {
     Sge { lkey: Lkey(sge.lkey.0 ^ 0x5a5a_5a5a), ..sge }
 }
 
+/// Turns a good remote address into the one that a test tries.
+pub type Misplace = fn(RemoteAddr) -> RemoteAddr;
+
 pub fn bad_rkey(remote: RemoteAddr) -> RemoteAddr {
     RemoteAddr { rkey: Rkey(remote.rkey.0 ^ 0x5a5a_5a5a), ..remote }
 }

@@ -68,7 +68,7 @@ async fn a_window_grants_what_its_region_does_not(net: Net) -> Result<()> {
 
 #[verbsim::test(needs(rc, windows), seeds = 2)]
 async fn a_window_grants_only_its_range_and_its_rights_under_its_key(net: Net) -> Result<()> {
-    let flaws: [(Access, fn(RemoteAddr) -> RemoteAddr); 4] = [
+    let flaws: [(Access, Misplace); 4] = [
         (READ_WRITE, |at| at.offset(37)),
         (READ_WRITE, |at| at.offset(u64::MAX)),
         (READ_WRITE, |at| RemoteAddr { rkey: at.rkey.next(), ..at }),

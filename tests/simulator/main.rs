@@ -6,6 +6,7 @@ mod explanations;
 mod hostility;
 mod kit;
 mod loss;
+mod paging;
 mod profiles;
 #[path = "../conformance/support.rs"]
 #[allow(unused, reason = "shared with the conformance suite")]
@@ -13,6 +14,8 @@ mod support;
 mod threads;
 mod time;
 mod topology;
+mod transports;
+mod windows;
 
 use verbsim::Net;
 use verbsim::sim::{Fabric, Profile};

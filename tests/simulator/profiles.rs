@@ -1,7 +1,10 @@
 //! Limits, what is not modelled, and the choices that each profile makes where NICs differ.
 
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{AtomicCap, DeviceCaps, MigState, Need, Opcode, QpFlags, SendOps, SrqChange};
+use verbsim::{
+    Arm, AtomicCap, DeviceCaps, Gid, GidType, Lid, Limits, MigState, Need, Opcode, QpFlags,
+    SendOps, SrqChange, WindowType,
+};
 
 use crate::support::*;
 
@@ -109,12 +112,14 @@ fn a_tightened_count_gives_enomem_until_one_is_freed() -> Result<()> {
     let limits = &mut profile.limits;
     (limits.max_pd, limits.max_cq, limits.max_qp, limits.max_mr, limits.max_srq, limits.max_ah) =
         (3, 3, 3, 2, 2, 2);
+    limits.max_mw = 2;
     let peer = net(profile).peer(0, &rc())?;
     check(|| peer.context.alloc_pd())?;
     check(|| peer.context.create_cq(1))?;
     check(|| peer.pd.create_qp(&rc().cq(&peer.cq)))?;
     check(|| peer.region(1, Access::empty()))?;
     check(|| peer.pd.create_srq(1, 1))?;
+    check(|| peer.pd.alloc_window(WindowType::TYPE_2))?;
     check(|| peer.qp.ah_to(&peer.qp.endpoint()?))
 }
 
@@ -205,5 +210,170 @@ fn closing_a_context_frees_what_was_leaked_on_it() -> Result<()> {
         // SAFETY: the PD is live, and `memory` outlives the context.
         unsafe { verbs.reg_mr(verbs.alloc_pd()?, &init) }?;
     }
+    Ok(())
+}
+
+#[test]
+fn each_profile_has_its_devices_ids_and_features() -> Result<()> {
+    use Need::*;
+    let of_mlx5 = [
+        Xrc,
+        Dc,
+        DcStreams,
+        ZeroBased,
+        NullMr,
+        DeviceMemory,
+        ParentDomains,
+        OdpImplicit,
+        OdpXrc,
+        OdpDc,
+        HugePages,
+        Rereg,
+        Timestamps,
+    ];
+    let of_ethernet = [RawPacket, Rss, RawOffloads, RateLimit];
+    let of_placement = [Flush, AtomicWrite, OdpFlush, OdpAtomicWrite];
+    let not_of_efa =
+        [Rc, Uc, Atomics, Srq, Windows, Odp, OdpAtomics, OdpUd, Multicast, Cm, Grh, CqResize];
+    let groups: [&[Need]; 6] = [
+        &of_mlx5,
+        &of_ethernet,
+        &of_placement,
+        &not_of_efa,
+        &[Srd, SrdRdma],
+        &[Ud, Batch, ExtendedMr],
+    ];
+    for (name, ids, has) in [
+        ("roce", (0x02c9, 0x101d), "yyyyny"),
+        ("ib", (0x02c9, 0x101d), "ynyyny"),
+        ("mlx5-roce", (0x02c9, 0x101d), "yynyny"),
+        ("mlx5-ib", (0x02c9, 0x101b), "ynnyny"),
+        ("efa", (0x1d0f, 0xefa1), "nnnnyy"),
+        ("rxe", (0xff_ffff, 0), "nnyyny"),
+    ] {
+        let fabric = Fabric::builder().privileged(true).build()?;
+        let context = Net::simulated(&fabric, Profile::named(name)?)?.host(0)?;
+        assert_eq!((context.attr().vendor_id, context.attr().vendor_part_id), ids);
+        for (needs, has) in groups.into_iter().zip(has.chars()) {
+            for need in needs {
+                assert_eq!(need.is_met(&context)?, has == 'y', "{name}: {need}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn rxe_and_efa_round_queues_in_their_own_ways() -> Result<()> {
+    for (profile, expected) in
+        [(Profile::rxe(), [31, 7, 31, 4, 64]), (Profile::efa(), [16, 8, 16, 1, 32])]
+    {
+        let inline = profile.max_inline_data.min(64);
+        let peer = net(profile)
+            .peer(0, &QpConfig::new(QpType::UD).depth(16, 5).sges(1, 1).inline(inline))?;
+        let (caps, cq) = (peer.qp.caps(), peer.context.create_cq(16)?.capacity()?);
+        assert_eq!(
+            [caps.max_send_wr, caps.max_recv_wr, cq, caps.max_send_sge, caps.max_inline_data],
+            expected
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn rxe_has_only_v2_gids_and_no_responder_events() -> Result<()> {
+    let (client, server) = net(Profile::rxe()).rc_pair()?;
+    let gids = client.context.query_gids(1)?;
+    assert!(
+        gids.iter()
+            .map(|entry| (entry.index, entry.gid_type))
+            .eq([0, 1].map(|index| (index, GidType::ROCE_V2)))
+    );
+    client.qp.post(Wr::write(Payload::Inline(b"x"), Default::default()))?;
+    assert_eq!(
+        (client.cq.wait()?.status(), server.qp.state()?),
+        (Status::REM_ACCESS_ERR, QpState::ERR)
+    );
+    assert!(server.context.try_next_event()?.is_none());
+    Ok(())
+}
+
+#[test]
+fn efa_refuses_what_it_lacks_as_unsupported() -> Result<()> {
+    let peer = net(Profile::efa()).peer(0, &QpConfig::new(QpType::UD))?;
+    let on_other_pkey = peer.qp.connection_attr(&peer.qp.endpoint()?)?.with_pkey_index(1);
+    for refused in [
+        errno(peer.pd.create_qp(&rc().cq(&peer.cq))),
+        errno(peer.pd.create_srq(1, 1)),
+        errno(peer.region(8, Access::FULL)),
+        errno(peer.cq.arm(Arm::Solicited)),
+        errno(peer.qp.advance_to(QpState::INIT, &on_other_pkey)),
+    ] {
+        assert_eq!(refused, Errno::EOPNOTSUPP);
+    }
+    Ok(())
+}
+
+#[test]
+fn only_mlx5_takes_a_batch_operation_that_was_not_declared() {
+    let outcomes = both(|net| {
+        let (client, _server) = net.pair(&rc().send_ops(SendOps::SEND))?;
+        let mut batch = client.qp.batch();
+        batch.push(empty_write(0));
+        Ok(batch.commit().err().map(|error| error.errno()))
+    });
+    assert_eq!(outcomes, [Some(Errno::EOPNOTSUPP), None]);
+}
+
+#[test]
+fn a_limit_of_nothing_takes_its_feature_away() -> Result<()> {
+    type Cut = fn(&mut Limits);
+    let cuts: [(Cut, &[Need]); 6] = [
+        (|limits| limits.max_mw = 0, &[Need::Windows]),
+        (|limits| limits.max_dm_size = 0, &[Need::DeviceMemory]),
+        (|limits| limits.max_srq = 0, &[Need::Xrc, Need::Dc, Need::Srq]),
+        (|limits| limits.max_dc_rd_atom = 0, &[Need::Dc]),
+        (|limits| limits.max_dc_log_errored = 0, &[Need::DcStreams]),
+        (|limits| limits.max_mcast_grp = 0, &[Need::Multicast]),
+    ];
+    for (cut, needs) in cuts {
+        let mut profile = Profile::roce();
+        cut(&mut profile.limits);
+        let context = net(profile).host(0)?;
+        needs.iter().for_each(|need| assert!(!need.is_met(&context).unwrap(), "{need}"));
+    }
+    let mut profile = Profile::roce();
+    (profile.limits.max_mw, profile.odp) = (0, Default::default());
+    let peer = net(profile).peer(0, &rc())?;
+    for refused in [
+        errno(peer.pd.alloc_window(WindowType::TYPE_1)),
+        errno(peer.region(8, Access::MW_BIND)),
+        errno(peer.region(8, Access::ON_DEMAND)),
+        errno(peer.pd.create_qp(&rc().cq(&peer.cq).send_ops(SendOps::BIND_MW))),
+    ] {
+        assert_eq!(refused, Errno::EOPNOTSUPP);
+    }
+    Ok(())
+}
+
+#[test]
+fn tightened_multicast_limits_hold_and_a_dropped_qp_frees_its_share() -> Result<()> {
+    let mut profile = Profile::roce();
+    let limits = &mut profile.limits;
+    (limits.max_mcast_grp, limits.max_mcast_qp_attach, limits.max_total_mcast_qp_attach) =
+        (2, 2, 3);
+    let net = net(profile);
+    let mut qps: Vec<Peer> =
+        (0..3).map(|_| net.peer(0, &QpConfig::new(QpType::UD))).collect::<Result<_>>()?;
+    let attach = |peer: &Peer, group: u8| {
+        peer.qp
+            .attach_multicast(Gid::from(std::net::IpAddr::from([239, 0, 0, group])), Lid(0))
+            .is_ok()
+    };
+    let attempts =
+        [(0, 1), (1, 1), (2, 1), (0, 2), (1, 2)].map(|(qp, group)| attach(&qps[qp], group));
+    assert_eq!(attempts, [true, true, false, true, false]);
+    qps.remove(1);
+    assert_eq!([attach(&qps[1], 3), attach(&qps[1], 1)], [false, true]);
     Ok(())
 }

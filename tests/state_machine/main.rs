@@ -1,4 +1,4 @@
-//! Random sequences of modify, post, poll and destroy on two QPs.
+//! Random sequences of modify, post, poll and destroy on two QPs, for every type of QP.
 //!
 //! Each sequence runs twice. In lockstep, the fabric comes to rest after each step, and the oracle
 //! predicts every errno, state and completion. Racing, nothing waits, and the ledger checks what
@@ -10,14 +10,17 @@ mod rig;
 mod steps;
 mod work_queues;
 
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
-use verbsim::Status;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use verbsim::{QpType, Status};
 
 use ledger::Ledger;
 use oracle::Oracle;
 use rig::Rig;
-use steps::Scenario;
+use steps::{PAIRS, Scenario};
 
 fn config() -> Config {
     let config = Config::default();
@@ -29,8 +32,11 @@ fn config() -> Config {
 /// Returns the statuses that came up.
 fn run_in_lockstep(scenario: &Scenario) -> Vec<Status> {
     let (mut rig, mut oracle, mut seen) =
-        (Rig::new(scenario), Oracle::new(scenario.transport), Vec::new());
+        (Rig::new(scenario), Oracle::new(scenario.types), Vec::new());
     for (id, step) in scenario.all_steps() {
+        if !oracle.can_predict(&step) {
+            continue;
+        }
         let wiring = oracle.wiring(step.side);
         let outcome = rig.apply(id, &step, wiring);
         assert_eq!(outcome, oracle.apply(id, &step), "step {id}: {step:?}");
@@ -42,7 +48,7 @@ fn run_in_lockstep(scenario: &Scenario) -> Vec<Status> {
 }
 
 fn run_racing(scenario: &Scenario) {
-    let (mut rig, mut ledgers) = (Rig::new(scenario), [Ledger::default(), Ledger::default()]);
+    let (mut rig, mut ledgers) = (Rig::new(scenario), scenario.types.map(Ledger::new));
     // Wrong PSNs and stale peers are welcome here: they only change the statuses.
     let wiring = oracle::Wiring { aims_at_peer: true, sq_psn: 0, rq_psn: 0 };
     for (id, step) in scenario.all_steps() {
@@ -55,36 +61,55 @@ fn run_racing(scenario: &Scenario) {
     ledgers.iter().for_each(Ledger::assert_settled);
 }
 
-proptest! {
-    #![proptest_config(config())]
+macro_rules! for_each_pair {
+    ($($name:ident: $index:literal => [$($status:ident)*],)*) => {$(
+        mod $name {
+            use super::*;
 
-    #[test]
-    fn the_model_agrees_with_the_oracle(scenario in steps::scenario()) {
-        run_in_lockstep(&scenario);
-    }
+            proptest! {
+                #![proptest_config(config())]
 
-    #[test]
-    fn each_signalled_request_completes_once_and_in_order(scenario in steps::scenario()) {
-        run_racing(&scenario);
-    }
+                #[test]
+                fn the_model_agrees_with_the_oracle(scenario in steps::scenario(PAIRS[$index])) {
+                    run_in_lockstep(&scenario);
+                }
+
+                #[test]
+                fn each_signalled_request_completes_once(scenario in steps::scenario(PAIRS[$index])) {
+                    run_racing(&scenario);
+                }
+            }
+
+            #[test]
+            fn the_search_reaches_every_status_that_the_oracle_knows() {
+                let common = [Status::SUCCESS, Status::LOC_PROT_ERR];
+                assert_eq!(statuses_of(PAIRS[$index]), common.into_iter().chain([$(Status::$status),*]).collect());
+            }
+        }
+    )*};
+}
+
+for_each_pair! {
+    rc: 0 => [WR_FLUSH_ERR REM_ACCESS_ERR RETRY_EXC_ERR RNR_RETRY_EXC_ERR],
+    uc: 1 => [WR_FLUSH_ERR LOC_QP_OP_ERR],
+    ud: 2 => [WR_FLUSH_ERR LOC_QP_OP_ERR],
+    xrc: 3 => [WR_FLUSH_ERR REM_ACCESS_ERR RETRY_EXC_ERR RNR_RETRY_EXC_ERR],
+    dc: 4 => [WR_FLUSH_ERR REM_ACCESS_ERR RETRY_EXC_ERR RNR_RETRY_EXC_ERR],
+    srd: 5 => [WR_FLUSH_ERR REM_ACCESS_ERR REM_INV_RD_REQ_ERR RNR_RETRY_EXC_ERR],
+    raw_packet: 6 => [WR_FLUSH_ERR LOC_QP_OP_ERR],
 }
 
 /// A search that never reached an error would agree with any oracle.
+fn statuses_of(types: [QpType; 2]) -> BTreeSet<Status> {
+    let mut runner = TestRunner::deterministic();
+    let scenarios =
+        (0..96).map(|_| steps::scenario(types).new_tree(&mut runner).unwrap().current());
+    scenarios.flat_map(|scenario| run_in_lockstep(&scenario)).collect()
+}
+
 #[test]
-fn the_search_reaches_every_status_that_the_oracle_knows() {
-    use proptest::strategy::ValueTree;
-    let mut runner = proptest::test_runner::TestRunner::deterministic();
-    let scenarios = (0..256).map(|_| steps::scenario().new_tree(&mut runner).unwrap().current());
-    let seen: std::collections::BTreeSet<Status> =
-        scenarios.flat_map(|scenario| run_in_lockstep(&scenario)).collect();
-    let expected = [
-        Status::SUCCESS,
-        Status::LOC_QP_OP_ERR,
-        Status::LOC_PROT_ERR,
-        Status::WR_FLUSH_ERR,
-        Status::REM_ACCESS_ERR,
-        Status::RETRY_EXC_ERR,
-        Status::RNR_RETRY_EXC_ERR,
-    ];
-    assert_eq!(seen, expected.into());
+fn the_pairs_have_every_type_of_qp() {
+    let known: BTreeSet<QpType> =
+        (0..=0xffff).map(QpType).filter(|qp_type| qp_type.is_known()).collect();
+    assert_eq!(PAIRS.into_iter().flatten().collect::<BTreeSet<_>>(), known);
 }

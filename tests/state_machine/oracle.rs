@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use verbsim::{Errno, QpState as State, QpType, Status};
+use verbsim::{Errno, QpState as State, QpType as Type, Status};
 
-use crate::steps::{Action, DEPTH, Mask, Outcome, Step, Work};
+use crate::steps::{Action, DEPTH, Mask, Outcome, Step, Work, is_target};
 
 /// How to connect a QP so that the two are in step, if they can be.
 #[derive(Clone, Copy)]
@@ -14,13 +14,22 @@ pub struct Wiring {
     pub rq_psn: u32,
 }
 
+/// A send that has not run.
+struct Waiting {
+    id: u64,
+    work: Work,
+    signaled: bool,
+    /// Whether the QP that it was addressed to is still there.
+    has_addressee: bool,
+}
+
 #[derive(Default)]
 struct Side {
+    qp_type: Type,
     state: State,
     /// From RTR on: whether it is connected to the QP that the other side has now.
     aims_at_peer: Option<bool>,
-    /// Id, work and whether it is signalled, for sends that have not run.
-    waiting: VecDeque<(u64, Work, bool)>,
+    waiting: VecDeque<Waiting>,
     /// The ids of the sends that hold a slot.
     send_slots: Vec<u64>,
     receives: VecDeque<u64>,
@@ -29,15 +38,22 @@ struct Side {
 }
 
 pub struct Oracle {
-    transport: QpType,
     sides: [Side; 2],
     /// How many of each side's requests the other has taken: on RC, the next PSN.
     taken: [u32; 2],
 }
 
 impl Oracle {
-    pub fn new(transport: QpType) -> Self {
-        Self { transport, sides: Default::default(), taken: [0; 2] }
+    pub fn new(types: [Type; 2]) -> Self {
+        Self { sides: types.map(|qp_type| Side { qp_type, ..Side::default() }), taken: [0; 2] }
+    }
+
+    /// SRD would run two waiting sends in either order.
+    pub fn can_predict(&self, &Step { side, action }: &Step) -> bool {
+        let this = &self.sides[side];
+        this.qp_type != Type::SRD
+            || this.waiting.is_empty()
+            || !matches!(action, Action::Post { .. })
     }
 
     pub fn states(&self) -> [State; 2] {
@@ -54,17 +70,10 @@ impl Oracle {
         let this = &mut self.sides[side];
         match action {
             Action::Modify(to, mask) => self.modify(side, to, mask)?,
-            Action::Post { .. } if this.state < State::RTS => return Err(Errno::EINVAL),
-            Action::Post { .. } if this.send_slots.len() == DEPTH => return Err(Errno::ENOMEM),
             Action::Post { work, signaled } => {
-                this.send_slots.push(id);
-                this.waiting.push_back((id, work, signaled));
+                this.post(Waiting { id, work, signaled, has_addressee: true })?;
             }
-            Action::PostRecv if this.state == State::RESET => return Err(Errno::EINVAL),
-            Action::PostRecv if this.receives.len() + this.recv_cq.len() == DEPTH => {
-                return Err(Errno::ENOMEM);
-            }
-            Action::PostRecv => this.receives.push_back(id),
+            Action::PostRecv => this.post_recv(id)?,
             Action::PollSend => {
                 let polled = std::mem::take(&mut this.send_cq);
                 this.send_slots.retain(|&id| polled.last().is_none_or(|&(last, _)| id > last));
@@ -72,9 +81,10 @@ impl Oracle {
             }
             Action::PollRecv => return Ok(std::mem::take(&mut this.recv_cq)),
             Action::Replace => {
-                *this = Side::default();
-                self.sides[1 - side].aims_at_peer =
-                    self.sides[1 - side].aims_at_peer.map(|_| false);
+                this.reset();
+                let peer = &mut self.sides[1 - side];
+                peer.aims_at_peer = peer.aims_at_peer.map(|_| false);
+                peer.waiting.iter_mut().for_each(|waiting| waiting.has_addressee = false);
             }
         }
         self.run(side);
@@ -89,20 +99,30 @@ impl Oracle {
             (this.state, to),
             (State::RESET, State::INIT) | (State::INIT, State::RTR) | (State::RTR, State::RTS)
         );
-        let is_legal = match to {
-            State::RESET => true,
-            State::ERR => this.state != State::RESET,
-            State::INIT => this.state <= State::INIT,
-            State::RTS => goes_up || matches!(this.state, State::RTS | State::SQD | State::SQE),
-            State::SQD => matches!(this.state, State::RTS | State::SQD),
+        let is_legal = match (this.qp_type, this.state, to) {
+            (Type::DCT, _, _) => goes_up && to != State::RTS,
+            (Type::DCI, _, State::SQD) | (Type::RAW_PACKET, State::SQE, State::RTS) => false,
+            (_, _, State::RESET) => true,
+            (_, from, State::ERR) => from != State::RESET,
+            (_, from, State::INIT) => from <= State::INIT,
+            (_, State::RTS | State::SQD | State::SQE, State::RTS) => true,
+            (_, State::RTS | State::SQD, State::SQD) => true,
             _ => goes_up,
         };
-        let needs_attributes = goes_up && (self.transport, to) != (QpType::UD, State::RTR);
+        let needs_attributes = match (this.qp_type, to) {
+            (Type::UD | Type::SRD, State::RTR) | (Type::RAW_PACKET, State::RTR | State::RTS) => {
+                false
+            }
+            _ => goes_up,
+        };
+        if mask == Mask::Long && this.qp_type == Type::SRD {
+            return Err(Errno::EOPNOTSUPP);
+        }
         if !is_legal || mask == Mask::Long || (mask == Mask::Short && needs_attributes) {
             return Err(Errno::EINVAL);
         }
         match to {
-            State::RESET => *this = Side::default(),
+            State::RESET => this.reset(),
             State::RTR => this.aims_at_peer = Some(aims_at_peer),
             _ => {}
         }
@@ -112,32 +132,40 @@ impl Oracle {
 
     fn run(&mut self, side: usize) {
         while self.sides[side].state == State::RTS
-            && let Some((id, work, signaled)) = self.sides[side].waiting.pop_front()
+            && let Some(request) = self.sides[side].waiting.pop_front()
         {
-            let status = self.execute(side, work);
+            let status = self.execute(side, &request);
             let this = &mut self.sides[side];
-            if signaled || status != Status::SUCCESS {
-                this.send_cq.push((id, status));
+            if request.signaled || status != Status::SUCCESS {
+                this.send_cq.push((request.id, status));
             }
-            if status != Status::SUCCESS {
-                this.state = if self.transport == QpType::RC { State::ERR } else { State::SQE };
-            }
+            this.state = match (this.qp_type, status) {
+                (_, Status::SUCCESS) => this.state,
+                (Type::RC | Type::XRC_SEND | Type::DCI, _) => State::ERR,
+                (_, Status::LOC_PROT_ERR | Status::LOC_QP_OP_ERR) => State::SQE,
+                _ => this.state,
+            };
         }
     }
 
-    fn execute(&mut self, side: usize, work: Work) -> Status {
-        match (self.transport, work) {
-            (QpType::UC | QpType::UD, Work::Read)
-            | (QpType::UD, Work::Write | Work::WriteWithBadRkey) => {
+    fn execute(&mut self, side: usize, &Waiting { work, has_addressee, .. }: &Waiting) -> Status {
+        let qp_type = self.sides[side].qp_type;
+        match (qp_type, work) {
+            (Type::UC | Type::UD | Type::RAW_PACKET, Work::Read)
+            | (Type::UD | Type::RAW_PACKET, Work::Write | Work::WriteWithBadRkey) => {
                 return Status::LOC_QP_OP_ERR;
             }
             (_, Work::SendWithBadLkey) => return Status::LOC_PROT_ERR,
             _ => {}
         }
-        let is_aimed = self.transport == QpType::UD || self.sides[side].aims_at_peer == Some(true);
-        let (is_reliable, peer) = (self.transport == QpType::RC, &mut self.sides[1 - side]);
+        let is_aimed = match qp_type {
+            Type::RAW_PACKET => true,
+            Type::UD | Type::DCI | Type::SRD => has_addressee,
+            _ => self.sides[side].aims_at_peer == Some(true),
+        };
+        let peer = &mut self.sides[1 - side];
         let status = if !is_aimed || matches!(peer.state, State::RESET | State::INIT | State::ERR) {
-            Status::RETRY_EXC_ERR
+            if qp_type == Type::SRD { Status::REM_INV_RD_REQ_ERR } else { Status::RETRY_EXC_ERR }
         } else if work == Work::WriteWithBadRkey {
             Status::REM_ACCESS_ERR
         } else if work == Work::Send && peer.receives.is_empty() {
@@ -149,19 +177,63 @@ impl Oracle {
             self.taken[side] += 1;
             Status::SUCCESS
         };
-        if is_reliable && status == Status::REM_ACCESS_ERR {
+        if matches!(qp_type, Type::RC | Type::XRC_SEND) && status == Status::REM_ACCESS_ERR {
             peer.state = State::ERR;
         }
-        if is_reliable { status } else { Status::SUCCESS }
+        if matches!(qp_type, Type::UC | Type::UD | Type::RAW_PACKET) {
+            Status::SUCCESS
+        } else {
+            status
+        }
     }
 }
 
 impl Side {
+    fn post(&mut self, request: Waiting) -> Result<(), Errno> {
+        let has_failed = matches!(self.state, State::SQE | State::ERR);
+        let is_refused_by_efa = self.qp_type == Type::SRD && (has_failed || !request.signaled);
+        if is_target(self.qp_type) || self.state < State::RTS || is_refused_by_efa {
+            return Err(Errno::EINVAL);
+        }
+        if self.send_slots.len() == DEPTH {
+            return Err(Errno::ENOMEM);
+        }
+        self.send_slots.push(request.id);
+        self.waiting.push_back(request);
+        Ok(())
+    }
+
+    fn post_recv(&mut self, id: u64) -> Result<(), Errno> {
+        match (self.qp_type, self.state) {
+            (Type::XRC_RECV | Type::DCT, _) => {}
+            (Type::XRC_SEND | Type::DCI, _) | (_, State::RESET) | (Type::SRD, State::ERR) => {
+                return Err(Errno::EINVAL);
+            }
+            _ => {}
+        }
+        if self.receives.len() + self.recv_cq.len() == DEPTH {
+            return Err(Errno::ENOMEM);
+        }
+        self.receives.push_back(id);
+        Ok(())
+    }
+
+    /// An SRQ keeps its receives, and an XRC SRQ its completions too.
+    fn reset(&mut self) {
+        let old = std::mem::replace(self, Self { qp_type: self.qp_type, ..Self::default() });
+        if is_target(self.qp_type) {
+            self.receives = old.receives;
+        }
+        if self.qp_type == Type::XRC_RECV {
+            self.recv_cq = old.recv_cq;
+        }
+    }
+
     fn flush(&mut self) {
         if matches!(self.state, State::SQE | State::ERR) {
-            self.send_cq.extend(self.waiting.drain(..).map(|(id, ..)| (id, Status::WR_FLUSH_ERR)));
+            self.send_cq.extend(self.waiting.drain(..).map(|send| (send.id, Status::WR_FLUSH_ERR)));
         }
-        if self.state == State::ERR {
+        if self.state == State::ERR && !is_target(self.qp_type) {
             self.recv_cq.extend(self.receives.drain(..).map(|id| (id, Status::WR_FLUSH_ERR)));
         }
     }

@@ -51,7 +51,7 @@ pub type Outcome = Result<Vec<(u64, Status)>, Errno>;
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub seed: u64,
-    pub transport: QpType,
+    pub types: [QpType; 2],
     pub is_infiniband: bool,
     pub steps: Vec<Step>,
 }
@@ -73,10 +73,13 @@ fn on_both_sides(actions: &[Action]) -> Vec<Step> {
 }
 
 fn reconnect() -> Vec<Step> {
-    on_both_sides(
-        &[QpState::RESET, QpState::INIT, QpState::RTR, QpState::RTS]
-            .map(|to| Action::Modify(to, Mask::Exact)),
-    )
+    let way_up = [QpState::RESET, QpState::INIT, QpState::RTR, QpState::RTS];
+    on_both_sides(&way_up.map(|to| Action::Modify(to, Mask::Exact)))
+}
+
+/// Whether a QP of this type takes its receives from an SRQ, which outlives it.
+pub fn is_target(qp_type: QpType) -> bool {
+    matches!(qp_type, QpType::XRC_RECV | QpType::DCT)
 }
 
 fn action() -> impl Strategy<Value = Action> {
@@ -109,19 +112,24 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
-pub fn scenario() -> impl Strategy<Value = Scenario> {
+/// Every type of QP, beside the type that it talks to.
+pub const PAIRS: [[QpType; 2]; 7] = [
+    [QpType::RC; 2],
+    [QpType::UC; 2],
+    [QpType::UD; 2],
+    [QpType::XRC_SEND, QpType::XRC_RECV],
+    [QpType::DCI, QpType::DCT],
+    [QpType::SRD; 2],
+    [QpType::RAW_PACKET; 2],
+];
+
+pub fn scenario(types: [QpType; 2]) -> impl Strategy<Value = Scenario> {
     let step = (0..2_usize, action()).prop_map(|(side, action)| vec![Step { side, action }]);
     let steps = prop::collection::vec(prop_oneof![15 => step, 1 => Just(reconnect())], 0..120);
-    (
-        any::<u64>(),
-        select(&[QpType::RC, QpType::RC, QpType::UC, QpType::UD][..]),
-        any::<bool>(),
-        steps,
-    )
-        .prop_map(|(seed, transport, is_infiniband, steps)| Scenario {
-            seed,
-            transport,
-            is_infiniband,
-            steps: [reconnect(), steps.concat()].concat(),
-        })
+    (any::<u64>(), any::<bool>(), steps).prop_map(move |(seed, is_infiniband, steps)| Scenario {
+        seed,
+        types,
+        is_infiniband,
+        steps: [reconnect(), steps.concat()].concat(),
+    })
 }
