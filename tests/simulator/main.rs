@@ -6,6 +6,7 @@ mod explanations;
 mod hostility;
 mod kit;
 mod loss;
+mod manual;
 mod paging;
 mod profiles;
 #[path = "../conformance/support.rs"]

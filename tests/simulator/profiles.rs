@@ -214,51 +214,16 @@ fn closing_a_context_frees_what_was_leaked_on_it() -> Result<()> {
 }
 
 #[test]
-fn each_profile_has_its_devices_ids_and_features() -> Result<()> {
-    use Need::*;
-    let of_mlx5 = [
-        Xrc,
-        Dc,
-        DcStreams,
-        ZeroBased,
-        NullMr,
-        DeviceMemory,
-        ParentDomains,
-        OdpImplicit,
-        OdpXrc,
-        OdpDc,
-        HugePages,
-        Rereg,
-        Timestamps,
-    ];
-    let of_ethernet = [RawPacket, Rss, RawOffloads, RateLimit];
-    let of_placement = [Flush, AtomicWrite, OdpFlush, OdpAtomicWrite];
-    let not_of_efa =
-        [Rc, Uc, Atomics, Srq, Windows, Odp, OdpAtomics, OdpUd, Multicast, Cm, Grh, CqResize];
-    let groups: [&[Need]; 6] = [
-        &of_mlx5,
-        &of_ethernet,
-        &of_placement,
-        &not_of_efa,
-        &[Srd, SrdRdma],
-        &[Ud, Batch, ExtendedMr],
-    ];
-    for (name, ids, has) in [
-        ("roce", (0x02c9, 0x101d), "yyyyny"),
-        ("ib", (0x02c9, 0x101d), "ynyyny"),
-        ("mlx5-roce", (0x02c9, 0x101d), "yynyny"),
-        ("mlx5-ib", (0x02c9, 0x101b), "ynnyny"),
-        ("efa", (0x1d0f, 0xefa1), "nnnnyy"),
-        ("rxe", (0xff_ffff, 0), "nnyyny"),
+fn each_profile_has_its_devices_ids() -> Result<()> {
+    for (name, ids) in [
+        ("roce", (0x02c9, 0x101d)),
+        ("mlx5-roce", (0x02c9, 0x101d)),
+        ("mlx5-ib", (0x02c9, 0x101b)),
+        ("efa", (0x1d0f, 0xefa1)),
+        ("rxe", (0xff_ffff, 0)),
     ] {
-        let fabric = Fabric::builder().privileged(true).build()?;
-        let context = Net::simulated(&fabric, Profile::named(name)?)?.host(0)?;
+        let context = net(Profile::named(name)?).host(0)?;
         assert_eq!((context.attr().vendor_id, context.attr().vendor_part_id), ids);
-        for (needs, has) in groups.into_iter().zip(has.chars()) {
-            for need in needs {
-                assert_eq!(need.is_met(&context)?, has == 'y', "{name}: {need}");
-            }
-        }
     }
     Ok(())
 }

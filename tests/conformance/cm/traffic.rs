@@ -13,7 +13,7 @@ const LONG: usize = 5000;
 const SHORT: usize = 200;
 
 /// Runs `flow` on a connected client and server, which then disconnect.
-async fn two_nodes_rdmacm_traffic(
+async fn run_and_disconnect(
     (client, server): (End, End),
     flow: impl AsyncFnOnce(&End, &End) -> Result<()>,
 ) -> Result<()> {
@@ -21,7 +21,7 @@ async fn two_nodes_rdmacm_traffic(
     disconnect(&server, &client).await
 }
 
-async fn rdmacm_traffic(client: &End, server: &End) -> Result<()> {
+async fn exchange(client: &End, server: &End) -> Result<()> {
     for round in 0..MESSAGES {
         client.delivers(server, None, &pattern(LONG, round)).await?;
         server.delivers(client, None, &pattern(LONG, !round)).await?;
@@ -29,7 +29,7 @@ async fn rdmacm_traffic(client: &End, server: &End) -> Result<()> {
     Ok(())
 }
 
-async fn rdmacm_remote_traffic(client: &End, server: &End, opcode: WcOpcode) -> Result<()> {
+async fn move_memory(client: &End, server: &End, opcode: WcOpcode) -> Result<()> {
     let rights = Access::LOCAL_WRITE | Access::REMOTE_READ | Access::REMOTE_WRITE;
     for round in 0..MESSAGES {
         let (ours, theirs) = (pattern(LONG, round), pattern(LONG, !round));
@@ -47,7 +47,7 @@ async fn rdmacm_remote_traffic(client: &End, server: &End, opcode: WcOpcode) -> 
 }
 
 /// Both resolve the group's address and join. The receiver has left when this returns.
-async fn rdmacm_multicast_traffic(
+async fn multicast_and_leave(
     net: &Net,
     senders_kind: JoinKind,
 ) -> Result<(End, Option<UdParam>, End)> {
@@ -65,8 +65,9 @@ async fn rdmacm_multicast_traffic(
     receiver.id.leave_multicast(group).map(|()| (sender, ud, receiver))
 }
 
+/// Each node is a task of its own, with a synchronous id.
 #[verbsim::test(needs(cm, rc))]
-async fn rdmacm_sync_traffic(net: Net) -> Result<()> {
+async fn two_nodes_rdmacm_traffic(net: Net) -> Result<()> {
     let (client, server) = sides(&net)?;
     let listener = server.listener(PortSpace::TCP)?.into_sync()?;
     let address = listener.local_addr()?;
@@ -81,7 +82,7 @@ async fn rdmacm_sync_traffic(net: Net) -> Result<()> {
     assert_eq!(id.connect(&plain()).await?.kind, Kind::ESTABLISHED);
     let (served, server) = accepted.await;
 
-    rdmacm_traffic(&client, &server).await?;
+    exchange(&client, &server).await?;
     let answered = net.spawn(async move { served.disconnect().await });
     id.disconnect().await?;
     answered.await;
@@ -90,8 +91,8 @@ async fn rdmacm_sync_traffic(net: Net) -> Result<()> {
 }
 
 #[verbsim::test(needs(cm, rc))]
-async fn rdmacm_async_traffic(net: Net) -> Result<()> {
-    two_nodes_rdmacm_traffic(connected(&net).await?, rdmacm_traffic).await
+async fn rdmacm_traffic(net: Net) -> Result<()> {
+    run_and_disconnect(connected(&net).await?, exchange).await
 }
 
 #[verbsim::test(needs(cm, rc))]
@@ -99,19 +100,16 @@ async fn rdmacm_async_traffic_external_qp(net: Net) -> Result<()> {
     let (client, server) = responded(&net, QpState::RTS).await?;
     client.id.establish()?;
     server.gets(Kind::ESTABLISHED).await?;
-    two_nodes_rdmacm_traffic((client, server), rdmacm_traffic).await
+    run_and_disconnect((client, server), exchange).await
 }
 
 #[verbsim::test(needs(cm, rc))]
-async fn rdmacm_async_read(net: Net) -> Result<()> {
-    let flow = async |a: &End, b: &End| rdmacm_remote_traffic(a, b, WcOpcode::RDMA_READ).await;
-    two_nodes_rdmacm_traffic(connected(&net).await?, flow).await
-}
-
-#[verbsim::test(needs(cm, rc))]
-async fn rdmacm_async_write(net: Net) -> Result<()> {
-    let flow = async |a: &End, b: &End| rdmacm_remote_traffic(a, b, WcOpcode::RDMA_WRITE).await;
-    two_nodes_rdmacm_traffic(connected(&net).await?, flow).await
+async fn rdmacm_remote_traffic(net: Net) -> Result<()> {
+    let flow = async |client: &End, server: &End| {
+        move_memory(client, server, WcOpcode::RDMA_READ).await?;
+        move_memory(client, server, WcOpcode::RDMA_WRITE).await
+    };
+    run_and_disconnect(connected(&net).await?, flow).await
 }
 
 #[verbsim::test(needs(cm, ud))]
@@ -136,17 +134,17 @@ async fn rdmacm_async_udp_traffic(net: Net) -> Result<()> {
 }
 
 #[verbsim::test(needs(cm, multicast))]
-async fn rdmacm_async_multicast_traffic(net: Net) -> Result<()> {
-    rdmacm_multicast_traffic(&net, JoinKind::FULL_MEMBER).await.map(drop)
+async fn rdmacm_multicast_traffic(net: Net) -> Result<()> {
+    multicast_and_leave(&net, JoinKind::FULL_MEMBER).await.map(drop)
 }
 
 #[verbsim::test(needs(cm, multicast))]
 async fn rdmacm_async_ex_multicast_traffic(net: Net) -> Result<()> {
-    rdmacm_multicast_traffic(&net, JoinKind::SEND_ONLY).await.map(drop)
+    multicast_and_leave(&net, JoinKind::SEND_ONLY).await.map(drop)
 }
 
 #[verbsim::test(needs(cm, multicast))]
 async fn rdmacm_async_ex_leave_multicast_traffic(net: Net) -> Result<()> {
-    let (sender, ud, receiver) = rdmacm_multicast_traffic(&net, JoinKind::FULL_MEMBER).await?;
+    let (sender, ud, receiver) = multicast_and_leave(&net, JoinKind::FULL_MEMBER).await?;
     misses(&sender, ud, &receiver).await
 }
