@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 use rdma_sys::{
@@ -36,6 +36,8 @@ pub struct Cq {
     /// How often in a row a task has waited for it in vain.
     pub vain_waits: AtomicU32,
     pub counted: Arc<CountedQps>,
+    /// Whether efa may have left a destroyed QP's completions in it.
+    pub is_stale: AtomicBool,
 }
 
 fn wc_flags(fields: CqFields) -> u32 {
@@ -82,8 +84,8 @@ impl Cq {
                 (raw?.cast(), None)
             }
         };
-        let (backlog, vain_waits, counted) = Default::default();
-        Ok(Self { raw, fields, sgid, backlog, vain_waits, counted })
+        let (backlog, vain_waits, counted, is_stale) = Default::default();
+        Ok(Self { raw, fields, sgid, backlog, vain_waits, counted, is_stale })
     }
 
     /// # Safety

@@ -25,6 +25,7 @@ mod srq;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod unfinished;
 mod window;
 mod wq;
 

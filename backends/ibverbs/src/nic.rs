@@ -29,7 +29,8 @@ pub struct Nic {
     pub readable: RwLock<Readable>,
     /// Held during a bind, which reads and writes the key in an `ibv_mw`.
     pub window_keys: Mutex<()>,
-    /// The CQ of each of mlx5's XRC SRQs. Creating a queue holds this, for the reason in `srq`.
+    /// The CQ of each of mlx5's XRC SRQs. Creating a queue holds this, for the reasons in `srq`
+    /// and `unfinished`.
     pub xrc_srqs: RwLock<HashMap<SrqHandle, CqHandle>>,
 }
 

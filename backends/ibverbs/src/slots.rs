@@ -9,7 +9,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 
 use parking_lot::Mutex;
 use verbsim_api::{Completion, Qpn, SendFlags, Status, Wr};
@@ -75,12 +75,14 @@ impl SendSlots {
     }
 }
 
-/// The counted QPs whose sends complete on one CQ.
+/// The counted QPs that complete on one CQ.
 #[derive(Default)]
 pub struct CountedQps {
     /// Spares other CQs the lock.
     was_ever_used: AtomicBool,
     by_qpn: Mutex<HashMap<Qpn, Arc<Mutex<SendSlots>>>>,
+    /// For `unfinished`.
+    requests: Mutex<HashMap<Qpn, Arc<AtomicIsize>>>,
 }
 
 impl CountedQps {
@@ -102,8 +104,20 @@ impl CountedQps {
         }
     }
 
+    pub fn add_requests(&self, qpn: Qpn, count: &Arc<AtomicIsize>) {
+        self.requests.lock().insert(qpn, Arc::clone(count));
+        self.was_ever_used.store(true, Ordering::Release);
+    }
+
+    pub fn remove_requests(&self, qpn: Qpn) {
+        self.requests.lock().remove(&qpn);
+    }
+
     /// Posting takes the provider's CQ lock inside ours, so this must be called outside of that.
     pub fn note(&self, completion: &Completion) {
+        if let Some(count) = self.requests.lock().get(&completion.qpn()) {
+            count.fetch_sub(1, Ordering::Relaxed);
+        }
         let Some(slots) = self.by_qpn.lock().get(&completion.qpn()).cloned() else { return };
         slots.lock().free(completion);
     }

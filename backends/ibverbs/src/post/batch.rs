@@ -134,14 +134,14 @@ impl Batching {
                     let (mw, info) = bind_to_c(bind);
                     (*qp).wr_bind_mw?(qp, mw, bind.rkey.0, &info);
                 }
-                (Opcode::TSO, &Operands::Tso { header, mss }) => {
+                (Opcode::TSO, &Operands::Tso { header, mss, .. }) => {
                     let bytes = header.as_ptr().cast_mut().cast();
                     (*qp).wr_send_tso?(qp, bytes, header.len() as u16, mss);
                 }
                 (Opcode::ATOMIC_WRITE, Operands::AtomicWrite(bytes)) => {
                     (*qp).wr_atomic_write?(qp, rkey, addr, bytes.as_ptr().cast());
                 }
-                (Opcode::FLUSH, &Operands::Flush { len, placement, level }) => {
+                (Opcode::FLUSH, &Operands::Flush { len, placement, level, .. }) => {
                     let flush = qp.byte_add(FLUSH_SLOT).cast::<Flush>().read()?;
                     flush(qp, rkey, addr, len as usize, placement.bits(), level.0);
                 }

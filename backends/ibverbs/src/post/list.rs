@@ -164,7 +164,7 @@ unsafe fn translate(qp_type: QpType, request: &Wr<'_>, (c, inline): &mut (ibv_se
             let (mw, bind_info) = unsafe { bind_to_c(bind) };
             c.bind_mw_tso_union.bind_mw = bind_mw_t { mw, rkey: bind.rkey.0, bind_info };
         }
-        (Opcode::TSO, &Operands::Tso { header, mss }) => {
+        (Opcode::TSO, &Operands::Tso { header, mss, .. }) => {
             let hdr = header.as_ptr().cast_mut().cast();
             c.bind_mw_tso_union.tso = tso_t { hdr, hdr_sz: header.len() as u16, mss };
         }

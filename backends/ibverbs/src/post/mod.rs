@@ -82,6 +82,7 @@ impl<'a> Posting<'a> {
 
     #[inline]
     fn count(&mut self, posted: &[Wr<'_>]) {
+        self.qp.count_unfinished(posted.len());
         if let Some(slots) = &mut self.slots {
             slots.take(posted);
         }
@@ -106,7 +107,11 @@ impl<'a> Posting<'a> {
                 return refuse("more inline bytes than any device takes");
             }
             // These can end where mlx5's ring does, and it then copies a negative length.
-            if opcode == Opcode::TSO || (opcode.is_atomic() && qp_type == QpType::XRC_SEND) {
+            let overruns =
+                opcode == Opcode::TSO || (opcode.is_atomic() && qp_type == QpType::XRC_SEND);
+            // efa would put the bytes where the remote address and key are.
+            let is_send = matches!(opcode, Opcode::SEND | Opcode::SEND_WITH_IMM);
+            if overruns || (qp_type == QpType::SRD && !is_send) {
                 return refuse("the operation takes no inline data");
             }
         }

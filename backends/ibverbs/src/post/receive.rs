@@ -22,10 +22,11 @@ impl Qp {
         }
         let _gate = self.gate.lock();
         // SAFETY: the caller's promise; the list outlives the call.
-        post_receives("post_recv", requests, |list, bad| unsafe {
+        let posted = post_receives("post_recv", requests, |list, bad| unsafe {
             ibv_post_recv(self.raw, list, bad)
-        })
-        .map_err(|failed| failed.map_error(|error| self.name(error)))
+        });
+        self.count_unfinished(posted.as_ref().map_or_else(PostError::index, |()| requests.len()));
+        posted.map_err(|failed| failed.map_error(|error| self.name(error)))
     }
 }
 

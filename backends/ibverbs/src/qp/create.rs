@@ -17,12 +17,13 @@ use crate::convert::{caps_from_c, caps_to_c};
 use crate::cq::Cq;
 use crate::domain::Parent;
 use crate::nic::Nic;
-use crate::provider::mlx5;
+use crate::provider::{Provider, mlx5};
 use crate::slots::SendSlots;
 use crate::sys::{
     MAX_COUNT, Zeroed, bit_if, boxed, call_extended, invalid, object_of, unavailable, unboxed,
     user_context,
 };
+use crate::unfinished::{Unfinished, check_cqs_are_clean};
 
 const CALL: &str = "create_qp";
 
@@ -165,6 +166,7 @@ impl Qp {
             applied: Mutex::default(),
             batching: None,
             counting: None,
+            unfinished: None,
             is_opened: false,
             _parent: parent,
         }
@@ -214,9 +216,13 @@ impl Nic {
             let mut attr = init_to_c(init)?;
             let raw = {
                 let _xrc_srqs = self.xrc_srqs.read();
+                check_cqs_are_clean(init)?;
                 self.provider.create_qp(self.raw, &mut attr, init)?
             };
             let mut qp = Qp::new(raw, init, init.pd.and_then(|pd| self.parent(pd)));
+            if matches!(self.provider, Provider::Efa(_)) {
+                qp.unfinished = Some(Unfinished::new(qp.qpn(), init));
+            }
             if qp.has_send_queue && !init.send_ops.is_empty() {
                 qp.prepare_for_batches(self, init, attr.cap.max_send_wr);
             }

@@ -22,6 +22,7 @@ use crate::nic::Nic;
 use crate::provider::mlx5;
 use crate::slots::{CountedQps, SendSlots};
 use crate::sys::{Zeroed, call_extended, check, invalid, unavailable};
+use crate::unfinished::Unfinished;
 
 const DATAGRAM_ATTRS: QpMask = QpMask::STATE
     .union(QpMask::PKEY_INDEX)
@@ -52,6 +53,8 @@ pub struct Qp {
     pub applied: Mutex<QpAttr>,
     pub batching: Option<Batching>,
     pub counting: Option<Counting>,
+    /// On efa.
+    unfinished: Option<Unfinished>,
     /// Whether it is a further handle on another's QP. mlx5 gives that no doorbell, yet uses one.
     is_opened: bool,
     _parent: Option<Parent>,
@@ -86,6 +89,27 @@ impl Qp {
 
     pub fn name(&self, error: Error) -> Error {
         error.on_qp(self.qp_type, self.qpn())
+    }
+
+    #[inline]
+    pub fn count_unfinished(&self, posted: usize) {
+        if let Some(unfinished) = &self.unfinished {
+            unfinished.add(posted);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The QP must be live.
+    unsafe fn collect(&self, unfinished: &Unfinished) {
+        let fail = QpAttr::new().with_state(QpState::ERR);
+        unfinished.collect(|| {
+            let _gate = self.gate.lock();
+            // SAFETY: the caller's promise. If it fails, the count stays as it is.
+            unsafe {
+                ibv_modify_qp(self.raw, &mut qp_attr_to_c(&fail), fail.mask.bits().cast_signed())
+            };
+        });
     }
 
     pub fn dct_number(&self) -> Result<Qpn> {
@@ -143,7 +167,16 @@ impl Qp {
         if nic.provider.is_mlx5() {
             self.check_mlx5_can_modify(nic, attr, is_reset).map_err(|error| self.name(error))?;
         }
+        let unfinished = self.unfinished.as_ref().filter(|_| is_reset);
+        if let Some(unfinished) = unfinished {
+            // SAFETY: the caller's promise.
+            unsafe { self.collect(unfinished) };
+        }
         let _gate = self.gate.lock();
+        if unfinished.is_some_and(Unfinished::any) {
+            let cause = "efa cannot reset a QP until all of its requests have completed";
+            return Err(self.name(Error::new(Errno::EBUSY, cause).in_call("modify_qp")));
+        }
         // SAFETY: the caller's promise; nobody else is past the gate.
         unsafe {
             let code =
@@ -241,8 +274,17 @@ impl Qp {
         // mlx5 would free the doorbell that an opened QP lacks. Going round it leaks its struct.
         let mlx5 = nic.provider.mlx5().filter(|_| self.is_opened);
         let destroy = mlx5.and_then(|mlx5| mlx5.destroy_in_kernel).unwrap_or(ibv_destroy_qp);
-        let _gate = self.gate.lock();
-        // SAFETY: the caller's promise.
-        unsafe { destroy(self.raw) }
+        let Some(unfinished) = &self.unfinished else {
+            let _gate = self.gate.lock();
+            // SAFETY: the caller's promise.
+            return unsafe { destroy(self.raw) };
+        };
+        // SAFETY: the caller's promise. efa has no thread domains, so nobody shares the gate.
+        unsafe {
+            self.collect(unfinished);
+            let _no_new_queues = nic.xrc_srqs.write();
+            let destroyed = unfinished.destroy(&|| check("destroy_qp", destroy(self.raw)));
+            destroyed.map_or_else(|error| error.errno().0, |()| 0)
+        }
     }
 }

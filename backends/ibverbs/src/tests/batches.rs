@@ -158,3 +158,14 @@ fn efa_is_left_to_say_when_its_queue_is_full() {
     let rig = Rig::new(fake_efa());
     assert_eq!(room(&rig, rig.qp(QpType::SRD, SendOps::SEND)), 1000);
 }
+
+#[test]
+fn an_inline_write_never_reaches_efa() {
+    let rig = Rig::new(fake_efa());
+    let qp = rig.qp(QpType::SRD, SendOps::RDMA_WRITE_WITH_IMM);
+    let write = Wr::write(Payload::Inline(&[1]), REMOTE).with_imm(1).to(destination());
+    assert_eq!(
+        (errno(unsafe { rig.post_batch(qp, &[write]) }), notes()),
+        (Some(Errno::EINVAL), vec![])
+    );
+}

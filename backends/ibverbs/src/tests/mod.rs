@@ -27,6 +27,7 @@ mod headers;
 mod lists;
 mod memory;
 mod queue_pairs;
+mod unfinished;
 mod waiting;
 
 use std::ffi::{c_int, c_void};

@@ -67,6 +67,8 @@ impl Rig {
             (*context).abi_compat = ptr::without_provenance_mut(usize::MAX);
             (*context).ops.post_send = Some(posting::post_send);
             (*context).ops.post_recv = Some(post_recv);
+            (*context).ops.poll_cq =
+                c_fn!(|_: *mut ibv_cq, _: c_int, _: *mut ibv_wc| -> c_int { 0 });
             (*context).ops.alloc_mw = c_fn!(|pd: *mut ibv_pd, kind: u32| -> *mut ibv_mw {
                 let mw = leak::<ibv_mw>();
                 ((*mw).pd, (*mw).type_, (*mw).rkey) = (pd, kind, FIRST_KEY.0);
