@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::window::Windows;
+use super::leftovers::Leftovers;
 use crate::raw::{Source, Verbs};
 use crate::{
     AsyncEvent, Device, DeviceAttr, Errno, Error, GidEntry, LocalPort, PortAttr, PortSelector,
@@ -24,7 +24,7 @@ struct Inner {
     /// Unique in the process.
     id: Tag,
     last_tag: AtomicU64,
-    windows: Windows,
+    leftovers: Leftovers,
     /// When every wait fails. The test kit sets it where time is real.
     deadline: Option<Duration>,
 }
@@ -53,7 +53,7 @@ impl Context {
             selector,
             id: Tag(LAST_ID.fetch_add(1, Ordering::Relaxed)),
             last_tag: AtomicU64::new(0),
-            windows: Windows::default(),
+            leftovers: Leftovers::default(),
             deadline: budget.map(|budget| verbs.now().saturating_add(budget)),
             verbs,
         })))
@@ -116,8 +116,8 @@ impl Context {
         self.0.id
     }
 
-    pub(super) fn windows(&self) -> &Windows {
-        &self.0.windows
+    pub(super) fn leftovers(&self) -> &Leftovers {
+        &self.0.leftovers
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {

@@ -10,6 +10,7 @@ mod context;
 mod cq;
 mod device_memory;
 pub mod ethernet;
+mod leftovers;
 mod mr;
 mod multicast;
 mod pages;

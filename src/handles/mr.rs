@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use std::os::fd::{AsFd, AsRawFd};
 
 use super::pages::Pages;
-use super::{DeviceMemory, Pd, report_leak};
+use super::{DeviceMemory, Pd};
 use crate::raw::{MrHandle, MrInfo, MrInit, MrSource};
 use crate::{Access, Advice, AdviseFlags, Lkey, RemoteAddr, Result, Rkey, Sge};
 
@@ -28,29 +28,6 @@ pub(super) struct Memory {
     /// None if the memory is foreign, and more than one after a failed re-registration.
     pub pages: Vec<Pages>,
     _on_device: Option<DeviceMemory>,
-}
-
-/// A registration that its owner has let go of.
-#[derive(Debug)]
-pub(super) struct Dropped {
-    pd: Pd,
-    handle: MrHandle,
-    _memory: Memory,
-}
-
-impl Dropped {
-    pub fn deregister(&self) -> Result<()> {
-        // SAFETY: the handle is live, this is its only holder, and callers stop at the first success.
-        unsafe { self.pd.context().verbs().dereg_mr(self.handle) }
-    }
-
-    /// Frees the memory, unless the device may still reach it.
-    pub fn finish(self, deregistered: Result<()>) {
-        if deregistered.is_err() {
-            std::mem::forget(self);
-        }
-        report_leak(deregistered);
-    }
 }
 
 impl Pd {
@@ -204,8 +181,12 @@ impl Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        let _memory = std::mem::take(&mut self.memory);
-        let dropped = Dropped { pd: self.pd.clone(), handle: self.handle(), _memory };
-        self.pd.context().windows().deregister(dropped);
+        let (pd, handle, memory) =
+            (self.pd.clone(), self.handle(), std::mem::take(&mut self.memory));
+        self.pd.context().leftovers().destroy(move || {
+            let _kept = &memory;
+            // SAFETY: the handle is live until the first success, and this is its only holder.
+            unsafe { pd.context().verbs().dereg_mr(handle) }
+        });
     }
 }

@@ -37,6 +37,7 @@ impl Pages {
     /// Room for `len` bytes in whole pages, starting on a page or at `iova`'s offset in one.
     pub fn new(context: &Context, len: usize, access: Access, iova: Option<u64>) -> Result<Self> {
         let is_huge = access.contains(Access::ON_DEMAND | Access::HUGETLB);
+        let iova = iova.or(access.contains(Access::ZERO_BASED).then_some(0));
         let page = if is_huge { HUGE_PAGE } else { iova.map_or(PAGE, |_| LARGE_PAGE) };
         let offset = iova.map_or(0, |iova| (iova % page as u64) as usize);
         let is_reserved = is_huge && context.verbs().needs_real_huge_pages();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::multicast::Attachments;
-use super::{Context, Cq, Pd, QpConfig, Srq, Xrcd, report_leak};
+use super::{Context, Cq, Pd, QpConfig, Srq, Xrcd};
 use crate::raw::{QpHandle, QpInfo};
 use crate::{
     Opcode, Operands, PostError, QpAttr, QpCaps, QpState, QpType, Qpn, Recv, Result, Tag, Wr,
@@ -213,11 +213,19 @@ impl Qp {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // SAFETY: the handle is live, and this was its last holder.
-        unsafe {
-            self.attachments.detach_all(&self.context, self.info.handle);
-            report_leak(self.context.verbs().destroy_qp(self.info.handle));
-        }
+        let (context, handle) = (self.context.clone(), self.info.handle);
+        // SAFETY: the handle is live.
+        unsafe { self.attachments.detach_all(&context, handle) };
+        let needed = (self.pd.clone(), self.config.clone());
+        self.context.leftovers().destroy(move || {
+            let (_kept, verbs) = (&needed, context.verbs());
+            // SAFETY: the handle is live until the first success, and this was its last holder.
+            unsafe {
+                // One that has to stay must fall silent all the same.
+                let reset = QpAttr::new().with_state(QpState::RESET);
+                verbs.destroy_qp(handle).inspect_err(|_| _ = verbs.modify_qp(handle, &reset))
+            }
+        });
     }
 }
 

@@ -4,7 +4,6 @@ use std::ops::RangeBounds;
 
 use parking_lot::Mutex;
 
-use super::mr::Dropped;
 use super::{Mr, Pd, Qp, report_leak};
 use crate::raw::MwHandle;
 use crate::{Access, Bind, Operands, RemoteAddr, Result, Rkey, WindowType, Wr};
@@ -28,40 +27,12 @@ pub struct Window {
     rkey: Mutex<Rkey>,
 }
 
-/// A context's windows, and the dropped regions that they may still be bound to.
-#[derive(Default)]
-pub(super) struct Windows(Mutex<(usize, Vec<Dropped>)>);
-
-impl Windows {
-    /// Deregisters a region, now or once the device allows it.
-    pub fn deregister(&self, region: Dropped) {
-        // Tried outside the lock first, so that threads deregister side by side.
-        self.retry(region.deregister().is_err().then_some(region), 0);
-    }
-
-    /// Tries the regions that wait again, with `gone` windows fewer. With none left, it gives up.
-    fn retry(&self, newcomer: Option<Dropped>, gone: usize) {
-        let mut guard = self.0.lock();
-        let (count, waiting) = &mut *guard;
-        *count -= gone;
-        let mut finished = Vec::new();
-        for region in std::mem::take(waiting).into_iter().chain(newcomer) {
-            match region.deregister() {
-                Err(_) if *count > 0 => waiting.push(region),
-                deregistered => finished.push((region, deregistered)),
-            }
-        }
-        drop(guard);
-        finished.into_iter().for_each(|(region, deregistered)| region.finish(deregistered));
-    }
-}
-
 impl Pd {
     /// Creates a window that is not bound.
     pub fn alloc_window(&self, kind: WindowType) -> Result<Window> {
         // SAFETY: the handle is live.
         let (handle, rkey) = unsafe { self.context().verbs().alloc_mw(self.handle(), kind) }?;
-        self.context().windows().0.lock().0 += 1;
+        self.context().leftovers().note_new_window();
         Ok(Window { pd: self.clone(), handle, rkey: Mutex::new(rkey) })
     }
 }
@@ -106,6 +77,6 @@ impl Drop for Window {
         let context = self.pd.context();
         // SAFETY: the handle is live, and this is its only holder.
         report_leak(unsafe { context.verbs().dealloc_mw(self.handle) });
-        context.windows().retry(None, 1);
+        context.leftovers().note_window_gone();
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::Need;
 use crate::{
-    Access, AtomicCap, Context, CqConfig, DeviceAttr, DeviceCaps, Errno, HashFields, LinkLayer,
-    Lkey, OdpOps, OdpSupport, Qp, QpAttr, QpConfig, QpState, QpType, RawPacketCaps, RegionConfig,
-    Rereg, Result, SendOps, Sge, Wr,
+    Access, AtomicCap, Context, CqConfig, CqFields, DeviceAttr, DeviceCaps, Errno, HashFields,
+    LinkLayer, Lkey, OdpOps, OdpSupport, Qp, QpAttr, QpConfig, QpState, QpType, RawPacketCaps,
+    RegionConfig, Rereg, Result, SendOps, Sge, Wr,
 };
 
 impl Need {
@@ -29,10 +29,16 @@ impl Need {
             Self::Uc => works(qp(QpType::UC)),
             Self::Ud => works(qp(QpType::UD)),
             Self::Dc | Self::DcStreams => works(qp(QpType::DCI)),
+            Self::AhMapping => works(qp(QpType::DCI).and_then(|qp| {
+                qp.prepare()?;
+                qp.ah_to(&qp.endpoint()?)?.map_to_qp(qp.qpn())
+            })),
             Self::Srd => works(qp(QpType::SRD)),
             Self::SrdRdma => batching(QpType::SRD, SendOps::of_transport(QpType::SRD)),
+            Self::SourceGid => works(context.create_cq(CqConfig::new(1).fields(CqFields::SGID))),
             Self::AtomicWrite => batching(QpType::RC, SendOps::ATOMIC_WRITE),
             Self::Flush => batching(QpType::RC, SendOps::FLUSH),
+            Self::PersistentFlush => works(region(RegionConfig::new(1, Access::FLUSH_PERSISTENT))),
             Self::Batch => batching(QpType::UD, SendOps::SEND),
             Self::Grh => Ok(link_layer()? != LinkLayer::UNSPECIFIED),
             Self::Sqe => Ok(works(qp(QpType::UD))? && enters_sqe(&qp(QpType::UD)?)?),

@@ -45,7 +45,7 @@ async fn test_dc_atomic(net: Net) -> Result<()> {
     game.atomic_traffic(Opcode::ATOMIC_CMP_AND_SWP, depth).await
 }
 
-#[verbsim::test(needs(dc, roce))]
+#[verbsim::test(needs(dc, ah_mapping))]
 async fn test_dc_ah_to_qp_mapping(net: Net) -> Result<()> {
     let game = Game::new(&net, dc(SendOps::SEND))?;
     game.client.ah().map_to_qp(game.server.qps[0].qpn())?;
@@ -263,7 +263,7 @@ async fn a_stream_in_error_flushes_only_its_own_requests_until_it_is_reset(net: 
     succeeds(&client.cq, 7, WcOpcode::RDMA_WRITE).await.map(drop)
 }
 
-#[verbsim::test(needs(dc, rc), seeds = 1)]
+#[verbsim::test(needs(dc, dc_streams, rc), seeds = 1)]
 fn each_end_is_made_and_used_in_its_own_way(net: Net) -> Result<()> {
     let (client, target) = (initiator(&net, 0, None)?, Target::new(&net, 1)?);
     let (dci, dct) =

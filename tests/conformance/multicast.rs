@@ -133,3 +133,13 @@ fn attaching_needs_a_ud_qp_and_a_group_and_keeps_the_qp(net: Net) -> Result<()> 
     assert_eq!(errno(unsafe { qp.context().verbs().destroy_qp(qp.handle()) }), Errno::EBUSY);
     Ok(())
 }
+
+#[verbsim::test(needs(ud, multicast), seeds = 2)]
+async fn a_groups_datagram_must_name_the_multicast_qp(net: Net) -> Result<()> {
+    let member = Member::new(&net, 0, &ud())?;
+    let (group, other) = (member.group(9)?, Member::new(&net, 0, &ud())?.peer.qp.endpoint()?);
+    member.peer.qp.attach_multicast(group, LID)?;
+    let ah = member.ah(group)?;
+    member.peer.qp.post(Wr::send(Payload::Inline(b"lost")).to(ah.to(other.qpn, other.qkey)))?;
+    member.assert_heard(None).await
+}

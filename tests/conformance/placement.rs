@@ -20,7 +20,7 @@ async fn outcome(
     Ok((client.cq.next().await?.status(), target.to_vec(..)?))
 }
 
-#[verbsim::test(needs(flush, atomic_write), seeds = 2)]
+#[verbsim::test(needs(flush, persistent_flush, atomic_write), seeds = 2)]
 async fn a_flush_needs_each_placement_on_both_the_qp_and_the_region(net: Net) -> Result<()> {
     for (placement, right) in [
         (Placement::GLOBAL, Access::FLUSH_GLOBAL),
@@ -54,7 +54,7 @@ async fn only_a_flush_of_a_range_has_bounds_and_every_one_has_a_key(net: Net) ->
         for (level, expected) in [FlushLevel::RANGE, FlushLevel::MR].into_iter().zip(statuses) {
             let flush = |at| Wr::flush(place(at), len, Placement::GLOBAL, level);
             assert_eq!(
-                outcome(&net, (FLUSHES, FLUSHES), flush).await?.0,
+                outcome(&net, (FLUSHES, Access::FLUSH_GLOBAL), flush).await?.0,
                 expected,
                 "{level} of {len}"
             );
@@ -88,12 +88,12 @@ async fn a_log_is_written_flushed_and_published_in_order(net: Net) -> Result<()>
         pair_with(&net, &rc().send_ops(ops), |client, _| client.max_rd_atomic = 1)?;
     let (record, log) = (
         client.region_from(&pattern(5000, 1), Access::empty())?,
-        server.region(5008, WRITABLE | FLUSHES)?,
+        server.region(5008, WRITABLE | Access::FLUSH_GLOBAL)?,
     );
     let body = log.remote().offset(8);
     let mut batch = client.qp.batch();
     batch.push(Wr::write(record.slice(..), body));
-    batch.push(Wr::flush(body, 5000, Placement::PERSISTENT, FlushLevel::RANGE).id(1).signaled());
+    batch.push(Wr::flush(body, 5000, Placement::GLOBAL, FlushLevel::RANGE).id(1).signaled());
     batch.push(Wr::atomic_write(5000_u64.to_ne_bytes(), log.remote()).id(2).signaled());
     batch.commit()?;
     succeeds(&client.cq, 1, WcOpcode::FLUSH).await?;

@@ -69,18 +69,13 @@ async fn device_memory_is_sent_from_written_to_and_counted_in(net: Net) -> Resul
 }
 
 #[verbsim::test(needs(device_memory), seeds = 1)]
-fn device_memory_is_scarce_and_copied_in_words(net: Net) -> Result<()> {
+fn device_memory_is_bounded_and_copied_in_words(net: Net) -> Result<()> {
     let context = net.host(0)?;
     let most = context.attr().limits.max_dm_size as usize;
     for len in [0, most + 1] {
         assert_eq!(errno(context.alloc_device_memory(len, 0)), Errno::EINVAL);
     }
     let memory = context.alloc_device_memory(100, 0)?;
-    assert_eq!(
-        errno(context.alloc_device_memory(most - 100, 0)),
-        Errno::ENOMEM,
-        "it takes whole blocks"
-    );
     for (offset, len, expected) in [
         (100, 4, Errno::EFAULT),
         (u64::MAX, 4, Errno::EFAULT),
@@ -100,12 +95,7 @@ fn device_memory_is_scarce_and_copied_in_words(net: Net) -> Result<()> {
         errno(net.host(1)?.alloc_pd()?.device_region(&memory, 0, 4, ON_DEVICE)),
         Errno::EINVAL
     );
-    // The region keeps the memory, and both are given back with it.
-    let region = pd.device_region(&memory, 0, 100, ON_DEVICE)?;
-    drop(memory);
-    assert_eq!(errno(context.alloc_device_memory(most, 0)), Errno::ENOMEM);
-    drop(region);
-    context.alloc_device_memory(most, 0).map(drop)
+    Ok(())
 }
 
 #[verbsim::test(needs(rc, null_mr))]
@@ -170,6 +160,8 @@ mod dmabuf {
         for (range, iova) in [((0, 4097), 0), ((4096, 1), 0), ((0, 0), 0), ((8, 8), 0)] {
             assert_eq!(errno(pd.dmabuf_region(&file, range, iova, Access::empty())), Errno::EINVAL);
         }
+        let bindable = errno(pd.dmabuf_region(&file, (0, 8), 0, Access::MW_BIND));
+        assert_eq!(bindable, if is_efa(pd.context()) { Errno::EOPNOTSUPP } else { Errno::EINVAL });
         let closed = verbsim::raw::MrSource::DmaBuf { fd: -1, offset: 0 };
         // SAFETY: it names no memory.
         let refused =
@@ -226,4 +218,19 @@ fn what_is_in_use_cannot_be_destroyed(net: Net) -> Result<()> {
         verbs.free_dm(dm)?;
         verbs.dealloc_pd(pd)
     }
+}
+
+#[verbsim::test(needs(rc))]
+async fn every_bit_of_a_key_counts(net: Net) -> Result<()> {
+    for (lkey_flaw, rkey_flaw, expected) in
+        [(0x80, 0, Status::LOC_PROT_ERR), (0, 0x80, Status::REM_ACCESS_ERR)]
+    {
+        let (client, server) = net.rc_pair()?;
+        let (outbox, inbox) = (client.region(8, Access::FULL)?, server.region(8, Access::FULL)?);
+        let (mut from, mut to) = (outbox.slice(..), inbox.remote());
+        from.lkey.0 ^= lkey_flaw;
+        to.rkey.0 ^= rkey_flaw;
+        assert_eq!(run(&client, Wr::write(from, to)).await?, expected);
+    }
+    Ok(())
 }

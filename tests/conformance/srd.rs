@@ -39,7 +39,8 @@ impl Bench {
 
 #[verbsim::test(needs(srd))]
 async fn sends_of_up_to_one_packet_arrive_with_nothing_in_front(net: Net) -> Result<()> {
-    let lists = Setup { len: longest_datagram(&net.host(0)?)?, qps: 2, ..Setup::new(QpType::SRD) };
+    let len = longest_datagram(&net.host(0)?)?;
+    let lists = Setup { len, qps: 2, access: Access::LOCAL_WRITE, ..Setup::new(QpType::SRD) };
     Game::new(&net, lists)?.traffic(Opcode::SEND).await?;
     Game::new(&net, lists.batching(SendOps::SEND_WITH_IMM))?.traffic(Opcode::SEND_WITH_IMM).await?;
     let Game { client, .. } = &Game::new(&net, Setup { len: lists.len + 1, ..lists })?;
@@ -125,6 +126,7 @@ async fn rdma_needs_a_target_that_has_an_address_handle_for_the_initiator(net: N
     let read = |from| bench.run(Wr::read(copy.slice(..), from).to(bench.to_server()));
     assert_eq!(read(source.remote()).await?, Status::REM_OP_ERR);
     let back = bench.server.qp.ah_to(&bench.client.qp.endpoint()?)?;
+    drop(bench.server.qp.ah_to(&bench.client.qp.endpoint()?)?);
     assert_eq!(read(bad_rkey(source.remote())).await?, Status::REM_ACCESS_ERR);
     assert_eq!((read(source.remote()).await?, copy.to_vec(..)?), (Status::SUCCESS, b"hi".into()));
     drop(back);
@@ -132,7 +134,15 @@ async fn rdma_needs_a_target_that_has_an_address_handle_for_the_initiator(net: N
     Ok(())
 }
 
-#[verbsim::test(needs(srd))]
+#[verbsim::test(needs(srd_rdma), seeds = 1)]
+fn a_write_is_never_inline(net: Net) -> Result<()> {
+    let bench = Bench::new(&net, SendOps::RDMA_WRITE)?;
+    let write = Wr::write(Payload::Inline(b"x"), Default::default()).signaled();
+    assert_eq!(errno(bench.client.qp.post(write.to(bench.to_server()))), Errno::EINVAL);
+    Ok(())
+}
+
+#[verbsim::test(needs(srd, source_gid))]
 async fn a_receive_gives_the_gid_of_a_sender_only_while_that_is_unknown(net: Net) -> Result<()> {
     let (client, cq) = (
         net.peer(0, &QpConfig::new(QpType::SRD))?,

@@ -74,8 +74,10 @@ async fn a_window_grants_only_its_range_and_its_rights_under_its_key(net: Net) -
         (READ_WRITE, |at| RemoteAddr { rkey: at.rkey.next(), ..at }),
         (Access::REMOTE_READ | Access::LOCAL_WRITE, |at| at),
     ];
+    // rxe checks the bounds of the region only.
+    let flaws = unless_rxe(&net.host(0)?, &flaws[..], &flaws[2..]);
     for kind in BOTH_TYPES {
-        for (access, place) in flaws {
+        for &(access, place) in flaws {
             let bench = Bench::new(&net, kind)?;
             assert_eq!(
                 bench.write(place(bench.bind(access).await?)).await?,
@@ -207,6 +209,11 @@ async fn a_send_with_invalidate_revokes_the_key_and_says_so(net: Net) -> Result<
 #[verbsim::test(needs(uc, windows))]
 async fn uc_has_windows_too(net: Net) -> Result<()> {
     let bench = Bench::on(net.uc_pair()?, WindowType::TYPE_2)?;
+    if is_rxe(&bench.client.context) {
+        let bound = bench.bind(Access::REMOTE_WRITE).await?;
+        bench.client.qp.post(Wr::send_and_invalidate(SgList::empty(), bound.rkey))?;
+        return fails(&bench.client.cq, 0, Status::LOC_QP_OP_ERR).await;
+    }
     let revoked = send_invalidates(&bench).await?;
     bench.write(revoked.offset(4)).await?;
     stays_empty(&bench.server.cq).await?;
@@ -292,4 +299,18 @@ async fn a_region_can_be_dropped_before_its_window(net: Net) -> Result<()> {
     let (_client, served) = client_of(&net, 0, &bench.server.pd)?;
     served.post(Wr::send(lkey))?;
     ends_up_in(&served, QpState::ERR).await
+}
+
+#[verbsim::test(needs(rc, windows, atomics))]
+async fn an_atomic_needs_aligned_memory_behind_a_zero_based_window(net: Net) -> Result<()> {
+    for (start, expected) in [(8, Status::SUCCESS), (1, Status::REM_INV_REQ_ERR)] {
+        let bench = Bench::new(&net, WindowType::TYPE_2)?;
+        let access = Access::REMOTE_ATOMIC | Access::ZERO_BASED;
+        let word = bench.post_bind(bench.window.bind(&bench.region, start..40, access))?;
+        succeeds(&bench.server.cq, 5, WcOpcode::BIND_MW).await?;
+        let old = bench.client.region(8, Access::LOCAL_WRITE)?;
+        bench.client.qp.post(Wr::fetch_add(old.slice(..), word, 1).signaled())?;
+        assert_eq!(bench.client.cq.next().await?.status(), expected);
+    }
+    Ok(())
 }

@@ -187,3 +187,13 @@ fn each_end_has_only_its_own_queues_and_keeps_what_it_uses(net: Net) -> Result<(
     assert_eq!(busy.map(errno), [Errno::EBUSY; 2]);
     Ok(())
 }
+
+#[verbsim::test(needs(xrc))]
+async fn an_srq_takes_its_unpolled_completions_with_it(net: Net) -> Result<()> {
+    let process = Process::new(&net.host(1)?, XrcdInit::private())?;
+    let (sender, _target) = process.connect(&net)?;
+    assert_eq!(run(&sender, empty_send(0), process.number).await?, Status::SUCCESS);
+    net.sleep(QUIET).await?;
+    drop(process.srq);
+    stays_empty(&process.cq).await
+}

@@ -1,6 +1,7 @@
 //! What only the simulator has: topologies, virtual time, loss, profiles and explanations.
 
 mod cm;
+mod dc;
 mod ethernet;
 mod explanations;
 mod hostility;
@@ -9,6 +10,7 @@ mod loss;
 mod manual;
 mod paging;
 mod profiles;
+mod stress;
 #[path = "../conformance/support.rs"]
 #[allow(unused, reason = "shared with the conformance suite")]
 mod support;
@@ -17,6 +19,7 @@ mod time;
 mod topology;
 mod transports;
 mod windows;
+mod xrc;
 
 use verbsim::Net;
 use verbsim::sim::{Fabric, Profile};

@@ -89,6 +89,47 @@ fn a_prefetch_that_waits_pays_up_front_and_one_that_does_not_overlaps() -> Resul
 }
 
 #[test]
+fn a_page_mapped_for_reading_faults_for_a_write_though_the_cpu_has_written_it() -> Result<()> {
+    let net = net(4);
+    let (client, server) = net.rc_pair()?;
+    let (local, remote) = (client.region(8, PAGED)?, server.region(8, Access::FULL)?);
+    client.pd.advise(Advice::PREFETCH, AdviseFlags::FLUSH, &[local.slice(..)])?;
+    local.write(0, b"x")?;
+    assert_takes(time_of(&net, &client, Wr::read(local.slice(..), remote.remote()))?, FAULT);
+    Ok(())
+}
+
+#[test]
+fn a_flush_does_not_wait_for_a_fault() -> Result<()> {
+    let mut profile = Profile::roce();
+    profile.page_fault_time = Duration::from_secs(1000);
+    let (client, _server) = Net::simulated(&Fabric::new(1), profile)?.rc_pair()?;
+    let outbox = client.region(8, PAGED)?;
+    client.qp.post(Wr::send(outbox.slice(..)))?;
+    assert!(client.cq.wait_timeout(QUIET)?.is_none());
+    client.qp.modify(&to(QpState::ERR))?;
+    assert_eq!(client.cq.wait_timeout(SLACK)?.unwrap().status(), Status::WR_FLUSH_ERR);
+    Ok(())
+}
+
+#[test]
+fn a_shared_receive_has_a_capability_of_its_own() -> Result<()> {
+    let mut profile = Profile::roce();
+    profile.odp.rc -= verbsim::OdpOps::SRQ_RECV;
+    let (client, mut server) = {
+        let net = Net::simulated(&Fabric::new(1), profile)?;
+        (net.peer(0, &rc())?, net.peer(1, &rc())?)
+    };
+    let (srq, inbox) = (server.pd.create_srq(1, 1)?, server.region(8, PAGED)?);
+    server.qp = server.pd.create_qp(&rc().cq(&server.cq).srq(&srq))?;
+    verbsim::Qp::connect_pair(&client.qp, &server.qp)?;
+    srq.post_recv(Recv::new(inbox.slice(..)))?;
+    client.qp.post(Wr::send(Payload::Inline(b"x")))?;
+    assert_eq!(server.cq.wait()?.status(), Status::LOC_PROT_ERR);
+    Ok(())
+}
+
+#[test]
 fn pages_that_are_lost_in_the_middle_of_a_transfer_fault_again() -> Result<()> {
     const LEN: usize = 1 << 20;
     for is_read in [false, true] {

@@ -154,6 +154,10 @@ fn a_limit_that_the_protocol_cannot_hold_is_refused() {
         error.to_string(),
         "add_device: the profile's max_qp_rd_atom is 256; it can be at most 128"
     );
+    let mut profile = Profile::efa();
+    profile.max_msg_sz = 0;
+    let error = Fabric::new(0).add_host("a").add_device(profile).err().unwrap();
+    assert!(error.to_string().ends_with("max_msg_sz is 0; it must be at least 1"), "{error}");
 }
 
 #[test]

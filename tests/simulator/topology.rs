@@ -133,6 +133,41 @@ fn a_gateway_routes_only_v2_with_hops_to_spare() -> Result<()> {
 }
 
 #[test]
+fn a_dct_answers_with_its_own_hop_limit() -> Result<()> {
+    for (hop_limit, expected) in [(2, Status::SUCCESS), (1, Status::RETRY_EXC_ERR)] {
+        let ports = [at("10.1.0.1/24").gateway(), at("10.2.0.1/24").gateway()];
+        let [a, b] = two(Profile::roce(), ports, PortSelector::new())?;
+        let (near, far) = (a.context.alloc_pd()?, b.context.alloc_pd()?);
+        let dci = near.create_qp(&QpConfig::new(QpType::DCI).cq(&a.cq))?;
+        let dct =
+            far.create_qp(&QpConfig::new(QpType::DCT).cq(&b.cq).srq(&far.create_srq(1, 1)?))?;
+        let mut attr = dct.connection_attr(&dct.endpoint()?)?;
+        attr.av.grh.as_mut().unwrap().hop_limit = hop_limit;
+        dct.advance_to(QpState::RTR, &attr)?;
+        dci.prepare()?;
+        let ah = dci.ah_to(&dct.endpoint()?)?;
+        dci.post(empty_write(0).to(ah.to_dct(dct.qpn(), 0)))?;
+        assert_eq!(a.cq.wait()?.status(), expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_peer_of_another_make_refuses_what_it_lacks() -> Result<()> {
+    let fabric = Fabric::new(1);
+    let [a, b] = [Profile::roce(), Profile::mlx5_roce()]
+        .map(|profile| node(&fabric, profile, PortSelector::new()));
+    let (a, b) = (a?, b?);
+    let config = rc().cq(&a.cq).send_ops(verbsim::SendOps::ATOMIC_WRITE);
+    let qp = a.context.alloc_pd()?.create_qp(&config)?;
+    Qp::connect_pair(&qp, &b.qp)?;
+    let word = b.qp.pd().unwrap().region(8, Access::FULL)?;
+    qp.post(Wr::atomic_write([1; 8], word.remote()).signaled())?;
+    assert_eq!((a.cq.wait()?.status(), word.read_u64(0)?), (Status::REM_INV_REQ_ERR, 0));
+    Ok(())
+}
+
+#[test]
 fn ipv4_cannot_connect_to_ipv6() -> Result<()> {
     let nodes = two(Profile::roce(), [at("10.1.0.1/24"), at("fd00::2/64")], PortSelector::new())?;
     assert_eq!(errno(write_with(&nodes, |_, _| {})), Errno::EINVAL);

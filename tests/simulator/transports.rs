@@ -3,9 +3,7 @@
 use std::net::Ipv6Addr;
 
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{
-    Ah, AhAttr, DcStreams, Gid, GlobalRoute, Lid, Opcode, Qp, Qpn, SendOps, Srq, XrcdInit,
-};
+use verbsim::{Ah, AhAttr, DcStreams, Gid, GlobalRoute, Lid, Opcode, Qpn, SendOps, XrcdInit};
 
 use crate::net;
 use crate::support::*;
@@ -122,86 +120,6 @@ fn srd_times_out_on_a_dead_peer_and_works_again_afterwards() -> Result<()> {
     client.qp.post(empty_send(0).to(ah.to(remote.qpn, remote.qkey ^ 1)))?;
     let refused = client.cq.wait()?;
     assert!(refused.to_string().contains("does not match the QP's 0x11111111"), "{refused}");
-    Ok(())
-}
-
-fn dc_pair(net: &Net, config: QpConfig) -> Result<(Peer, Peer, Srq, Ah)> {
-    let (client, mut server) = (net.peer(0, &config)?, net.peer(1, &rc())?);
-    let srq = server.pd.create_srq(4, 1)?;
-    server.qp =
-        server.pd.create_qp(&QpConfig::new(QpType::DCT).cq(&server.cq).srq(&srq).dc_key(7))?;
-    client.qp.prepare()?;
-    server.qp.prepare()?;
-    let ah = client.qp.ah_to(&server.qp.endpoint()?)?;
-    Ok((client, server, srq, ah))
-}
-
-#[test]
-fn a_stream_that_is_stuck_holds_up_others_only_once_all_channels_are_taken() -> Result<()> {
-    for (log_concurrent, order) in [(0, [1, 2]), (1, [2, 1])] {
-        let streams = DcStreams { log_concurrent, log_errored: 1 };
-        let (client, server, srq, ah) =
-            dc_pair(&net(2), QpConfig::new(QpType::DCI).streams(streams))?;
-        let on = |stream: u16| ah.to_dct(server.qp.qpn(), 7).on_stream(stream);
-        client.qp.post(empty_send(1).to(on(1)))?;
-        assert!(client.cq.wait_timeout(QUIET)?.is_none());
-        client.qp.post(empty_write(2).to(on(2)))?;
-        let early = client.cq.wait_timeout(QUIET)?;
-        srq.post_recv(empty_recv(0))?;
-        let first = early.map_or_else(|| client.cq.wait(), Ok)?;
-        assert_eq!([first.wr_id(), client.cq.wait()?.wr_id()], order);
-    }
-    Ok(())
-}
-
-#[test]
-fn unsignalled_requests_are_freed_only_by_a_completion_of_their_own_stream() -> Result<()> {
-    let streams = DcStreams { log_concurrent: 1, log_errored: 1 };
-    let (client, server, _srq, ah) =
-        dc_pair(&net(3), QpConfig::new(QpType::DCI).depth(3, 0).streams(streams))?;
-    let on = |stream: u16| ah.to_dct(server.qp.qpn(), 7).on_stream(stream);
-    let silent =
-        |stream: u16| client.qp.post(Wr::write(SgList::empty(), Default::default()).to(on(stream)));
-    silent(1)?;
-    for stream in [2, 2, 1] {
-        silent(stream)?;
-        client.qp.post(empty_write(0).to(on(stream)))?;
-        assert_eq!(errno(silent(3)), Errno::ENOMEM);
-        client.cq.wait()?.success()?;
-    }
-    (0..3).try_for_each(|_| silent(3))
-}
-
-#[test]
-fn a_wrong_dc_key_is_named_by_the_timeout() -> Result<()> {
-    let (client, server, _srq, ah) = dc_pair(&net(4), QpConfig::new(QpType::DCI))?;
-    client.qp.post(empty_write(0).to(ah.to_dct(server.qp.qpn(), 8)))?;
-    let failed = client.cq.wait()?;
-    assert!(failed.to_string().ends_with("DC key 0x8 is not the target's"), "{failed}");
-    Ok(())
-}
-
-#[test]
-fn an_xrc_srq_can_go_in_the_middle_of_a_message() -> Result<()> {
-    let net = net(5);
-    let (sender, server) = (net.peer(0, &QpConfig::new(QpType::XRC_SEND))?, net.peer(1, &rc())?);
-    let xrcd = server.context.open_xrcd(XrcdInit::private())?;
-    let (srq, target) = (
-        server.pd.create_xrc_srq(&xrcd, &server.cq, 1, 1)?,
-        xrcd.create_qp(&QpConfig::new(QpType::XRC_RECV))?,
-    );
-    Qp::connect_pair(&sender.qp, &target)?;
-    let (outbox, inbox) = (
-        sender.region_from(&pattern(1 << 20, 1), Access::empty())?,
-        server.region(1 << 20, Access::FULL)?,
-    );
-    srq.post_recv(Recv::new(inbox.slice(..)))?;
-    sender.qp.post(Wr::send(outbox.slice(..)).to_srq(srq.number()?))?;
-    while inbox.read_u64(0)? == 0 {}
-    drop(srq);
-    assert_eq!(sender.cq.wait()?.status(), Status::REM_INV_REQ_ERR);
-    assert!(server.cq.wait_timeout(QUIET)?.is_none());
-    assert_eq!(target.state()?, QpState::ERR);
     Ok(())
 }
 

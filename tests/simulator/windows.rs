@@ -1,7 +1,7 @@
-//! The rules for windows that some NICs do not enforce, and the model does.
+//! The rules for windows and device memory that differ among NICs, or need a device to itself.
 
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{Lkey, Rereg, Sge, WindowType};
+use verbsim::{Lkey, Region, RemoteAddr, Rereg, Sge, Window, WindowType};
 
 use crate::net;
 use crate::support::*;
@@ -75,17 +75,78 @@ fn a_bound_region_stays_or_leaves_its_window_dead_as_the_profile_says() -> Resul
     Ok(())
 }
 
-#[test]
-fn a_region_that_shrinks_under_its_window_is_not_overrun() -> Result<()> {
-    let (client, server) = Net::simulated(&Fabric::new(4), Profile::mlx5_roce())?.rc_pair()?;
-    let window = server.pd.alloc_window(WindowType::TYPE_2)?;
-    let mut region = server.region(1 << 20, BINDABLE)?;
+/// The client may write all of the server's region, through a type 2 window.
+fn bound(profile: Profile) -> Result<(Peer, Peer, Window, Region, RemoteAddr)> {
+    let (client, server) = Net::simulated(&Fabric::new(4), profile)?.rc_pair()?;
+    let (window, region) =
+        (server.pd.alloc_window(WindowType::TYPE_2)?, server.region(1 << 20, BINDABLE)?);
     let bind = window.bind(&region, .., Access::REMOTE_WRITE);
     let remote = bind.remote();
     server.qp.post(Wr::bind(bind).signaled())?;
     server.cq.wait()?.success()?;
-    region.reregister(Rereg::new().memory(8))?;
-    client.qp.post(Wr::write(Payload::Inline(b"x"), remote.offset(1 << 19)))?;
-    assert_eq!(client.cq.wait()?.status(), Status::REM_ACCESS_ERR);
+    Ok((client, server, window, region, remote))
+}
+
+#[test]
+fn a_region_that_changes_under_its_window_has_the_last_word() -> Result<()> {
+    for change in [Rereg::new().memory(8), Rereg::new().access(Access::MW_BIND)] {
+        let (.., _window, mut region, _) = bound(Profile::roce())?;
+        assert_eq!(errno(region.reregister(change.clone())), Errno::EBUSY);
+
+        let (client, _server, _window, mut region, remote) = bound(Profile::mlx5_roce())?;
+        region.reregister(change)?;
+        client.qp.post(Wr::write(Payload::Inline(b"x"), remote.offset(1 << 19)))?;
+        assert_eq!(client.cq.wait()?.status(), Status::REM_ACCESS_ERR);
+    }
     Ok(())
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn on_rxe_a_dropped_qp_falls_silent_and_goes_with_its_window() -> Result<()> {
+    let mut profile = Profile::rxe();
+    profile.limits.max_qp = 1;
+    let (client, server, window, _region, remote) = bound(profile)?;
+    // SAFETY: the handle is live, and stays so because the call fails.
+    let refused = unsafe { server.context.verbs().destroy_qp(server.qp.handle()) };
+    assert_eq!(errno(refused), Errno::EBUSY);
+    let another = || server.pd.create_qp(&rc().cq(&server.cq));
+    drop(server.qp);
+    client.qp.post(Wr::write(Payload::Inline(b"x"), remote))?;
+    assert_eq!(client.cq.wait()?.status(), Status::RETRY_EXC_ERR);
+    assert_eq!(errno(another()), Errno::ENOMEM);
+    drop(window);
+    another().map(drop)
+}
+
+#[test]
+fn only_on_rxe_does_a_local_invalidate_wait_for_earlier_requests() -> Result<()> {
+    for (profile, expected) in
+        [(Profile::rxe(), Status::SUCCESS), (Profile::roce(), Status::REM_ACCESS_ERR)]
+    {
+        let (client, server, _window, _region, remote) = bound(profile)?;
+        server.qp.post_list(&[empty_send(1), Wr::invalidate(remote.rkey).signaled()])?;
+        assert!(server.cq.wait_timeout(QUIET)?.is_none());
+        client.qp.post(Wr::write(Payload::Inline(b"x"), remote).signaled())?;
+        assert_eq!(client.cq.wait()?.status(), expected);
+        if expected == Status::SUCCESS {
+            client.qp.post_recv(empty_recv(0))?;
+            server.cq.wait()?.success()?;
+            assert_eq!(server.cq.wait()?.success()?.opcode, WcOpcode::LOCAL_INV);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn device_memory_goes_in_whole_blocks_and_returns_with_its_last_region() -> Result<()> {
+    let context = net(5).host(0)?;
+    let most = context.attr().limits.max_dm_size as usize;
+    let memory = context.alloc_device_memory(100, 0)?;
+    assert_eq!(errno(context.alloc_device_memory(most - 100, 0)), Errno::ENOMEM);
+    let region = context.alloc_pd()?.device_region(&memory, 0, 100, Access::ZERO_BASED)?;
+    drop(memory);
+    assert_eq!(errno(context.alloc_device_memory(most, 0)), Errno::ENOMEM);
+    drop(region);
+    context.alloc_device_memory(most, 0).map(drop)
 }

@@ -133,6 +133,7 @@ pub enum Operands<'a> {
     /// For `BIND_MW`.
     Bind(Bind<'a>),
     /// For `FLUSH`.
+    #[non_exhaustive]
     Flush {
         /// How many bytes.
         len: u32,
@@ -144,6 +145,7 @@ pub enum Operands<'a> {
     /// The bytes that `ATOMIC_WRITE` stores.
     AtomicWrite([u8; 8]),
     /// For `TSO`.
+    #[non_exhaustive]
     Tso {
         /// The Ethernet, IP and TCP headers, which are copied during the post.
         header: &'a [u8],

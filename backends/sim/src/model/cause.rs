@@ -161,6 +161,7 @@ refusals! {
         => "all {size} receive slots are in use; a slot is free once its completion is polled",
     EINVAL TooManySges { count: usize, most: u32 }
         => "{count} scatter/gather entries, where the queue takes {most}",
+    EINVAL InlineSrdWrite => "an SRD write cannot be inline",
     EINVAL InlineTooLong { len: usize, most: u32 } => "{len} inline bytes, where the QP takes {most}",
     EINVAL UnknownOpcode { opcode: Opcode } => "{opcode} is no opcode",
     EOPNOTSUPP NoBatches => "the QP was created without send_ops, so it takes only lists",
@@ -235,6 +236,7 @@ causes! {
         TooManyFetches { most: u8 }
             => "more reads and atomics are outstanding than its max_dest_rd_atomic of {most}",
         Misaligned { addr: u64 } => "the atomic's address {addr:#x} is not a multiple of 8",
+        MisalignedMemory { rkey: Rkey } => "the word lies at no multiple of 8 in the memory behind rkey {rkey}",
         ReceiveTooSmall { wr_id: u64, room: u64, needed: u64 }
             => "receive wr_id {wr_id} has room for {room} bytes; the message needs at least {needed}",
         DatagramTooBig { wr_id: u64, room: u64, len: u32 }
@@ -256,6 +258,7 @@ causes! {
         WrongPkey { sent: u16, held: u16 } => "P_Key {sent:#06x} does not match the QP's {held:#06x}",
         WrongQkey { sent: u32, held: u32 } => "Q_Key {sent:#x} does not match the QP's {held:#x}",
         WrongDcKey { sent: u64 } => "DC key {sent:#x} is not the target's",
+        Abandoned => "its sender stopped in the middle of the message",
         OldConnection => "it belongs to a connection that has ended",
         GroupNeedsItsQpn { qpn: Qpn } => "a multicast goes to QP 0xffffff, not {qpn}",
         NobodyListens { gid: Gid } => "it reached no QP that is attached to {gid}",

@@ -151,6 +151,8 @@ struct Core {
     ethernet: ethernet::Ethernet,
     /// CQs that have just overrun, whose QPs are still to be failed.
     overrun: Vec<CqHandle>,
+    /// The same for XRC targets, which belong to no CQ until they fail to fill one.
+    overrun_targets: Vec<(Qpn, CqHandle)>,
 }
 
 impl Nic {
@@ -187,6 +189,7 @@ impl Nic {
             last_serial: 0,
             ethernet: ethernet::Ethernet::default(),
             overrun: Vec::new(),
+            overrun_targets: Vec::new(),
         };
         Self { qps: FxHashMap::default(), next_qpn, groups: multicast::Groups::default(), core }
     }

@@ -131,6 +131,10 @@ impl Profile {
                 Errno::EINVAL,
                 format!("the profile's {name} is {value}; it can be at most {most}"),
             )),
+            None if self.max_msg_sz == 0 => Err(Error::new(
+                Errno::EINVAL,
+                "the profile's max_msg_sz is 0; it must be at least 1",
+            )),
             None if self.atomic_cap > AtomicCap::HCA => Err(Error::new(
                 Errno::EOPNOTSUPP,
                 "atomics are modelled as atomic within one device only",

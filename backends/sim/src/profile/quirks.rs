@@ -78,6 +78,13 @@ pub(crate) struct Quirks {
 
     /// For deregistering a region that a window is bound to; `None` allows it.
     pub bound_region_errno: Option<Errno>,
+    /// A QP cannot be destroyed while a type 2 window is bound through it.
+    pub windows_hold_their_qp: bool,
+    pub invalidates_on_uc: bool,
+    /// A local invalidate waits until all requests before it have completed.
+    pub fences_local_invalidates: bool,
+    /// Any memory counts as persistent. Otherwise none does.
+    pub has_persistent_memory: bool,
 }
 
 impl Quirks {
@@ -107,6 +114,10 @@ impl Quirks {
         receive_bad_invalidate: Status::MW_BIND_ERR,
         bad_invalidate: Status::MW_BIND_ERR,
         bound_region_errno: Some(Errno::EBUSY),
+        windows_hold_their_qp: false,
+        invalidates_on_uc: true,
+        fences_local_invalidates: false,
+        has_persistent_memory: true,
     };
 
     pub const MLX5: Self = Self {
@@ -148,6 +159,10 @@ impl Quirks {
         receive_bad_invalidate: Status::REM_INV_REQ_ERR,
         bad_invalidate: Status::LOC_QP_OP_ERR,
         bound_region_errno: Some(Errno::EINVAL),
+        windows_hold_their_qp: true,
+        invalidates_on_uc: false,
+        fences_local_invalidates: true,
+        has_persistent_memory: false,
         ..Self::STRICT
     };
 }

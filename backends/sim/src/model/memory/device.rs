@@ -16,8 +16,8 @@ pub(crate) struct DeviceMemory {
     pub context: ContextId,
     pub(super) regions: usize,
     span: Span,
-    /// Reached only through `span`, like any other registered memory.
-    _bytes: Vec<u8>,
+    /// Reached only through `span`, like any other registered memory. Aligned for atomics.
+    _words: Vec<u64>,
 }
 
 impl DeviceMemory {
@@ -47,9 +47,9 @@ impl Nic {
             return Err(Refusal::DeviceMemoryFull { free: most.saturating_sub(used) }.into());
         }
         core.contexts.get_mut(context)?.objects += 1;
-        let mut bytes = vec![UNDEFINED; len];
-        let span = Span::pinned(bytes.as_mut_ptr().expose_provenance(), len);
-        Ok(core.device_memory.insert(DeviceMemory { context, regions: 0, span, _bytes: bytes }))
+        let mut words = vec![u64::from_ne_bytes([UNDEFINED; 8]); len.div_ceil(8)];
+        let span = Span::pinned(words.as_mut_ptr().expose_provenance(), len);
+        Ok(core.device_memory.insert(DeviceMemory { context, regions: 0, span, _words: words }))
     }
 
     pub fn free_dm(&mut self, dm: DmHandle) -> Result<()> {

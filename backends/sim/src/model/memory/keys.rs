@@ -3,12 +3,12 @@
 //! A key's upper 24 bits name a region or a window. Its low 8 must match as well, and only they
 //! change when a window is bound.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use rustc_hash::FxHashMap;
 use verbsim_api::{Access, Lkey, PdHandle, Qpn, RemoteAddr, Result, Rkey, Sge};
 
+use super::overlap::OverlapIndex;
 use super::region::Region;
 use super::window::Window;
 use super::{Backing, Span, Spans};
@@ -49,8 +49,8 @@ pub(crate) struct Keys {
     /// A region's lkey, rkey and handle are one number. Both maps go by its upper 24 bits.
     pub(super) regions: FxHashMap<u32, Region>,
     pub(super) windows: FxHashMap<u32, Window>,
-    /// The keys of the regions that are paged.
-    pub(super) on_demand: BTreeSet<u32>,
+    /// The regions that are paged.
+    pub(super) on_demand: OverlapIndex,
     next_key: u32,
     next_iova: u64,
 }
@@ -80,7 +80,7 @@ impl Keys {
         Self {
             regions: FxHashMap::default(),
             windows: FxHashMap::default(),
-            on_demand: BTreeSet::new(),
+            on_demand: OverlapIndex::default(),
             next_key: 0x1000 + random.below(1 << 24) as u32,
             next_iova: IOVAS.start + random.below(1 << 24) * PAGE,
         }
@@ -119,7 +119,7 @@ impl Keys {
     pub fn remove_where(&mut self, mut doomed: impl FnMut(PdHandle) -> bool) {
         self.windows.retain(|_, window| !doomed(window.domain));
         self.regions.retain(|_, region| !doomed(region.domain));
-        self.on_demand.retain(|&key| self.regions.contains_key(&index_of(key)));
+        self.on_demand.retain(|key| self.regions.contains_key(&index_of(key)));
     }
 
     fn resolve(

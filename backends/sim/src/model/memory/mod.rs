@@ -2,6 +2,7 @@
 
 mod device;
 mod keys;
+mod overlap;
 mod paging;
 mod region;
 mod window;

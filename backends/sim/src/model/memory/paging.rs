@@ -102,7 +102,7 @@ impl Keys {
         range: Span,
         mut visit: impl FnMut(&mut PageTable, RangeInclusive<usize>),
     ) {
-        for &key in &self.on_demand {
+        for key in self.on_demand.near(range) {
             let Some(region) = self.regions.get_mut(&index_of(key)) else { continue };
             let start = range.start.max(region.memory.start);
             let end = (range.start + range.len).min(region.memory.start + region.memory.len);

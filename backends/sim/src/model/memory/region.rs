@@ -75,12 +75,16 @@ impl Core {
 
         let bits = (access - Access::all() - OPTIONAL_ACCESS).bits();
         let remote_changes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        let is_pinned_persistent =
+            access.contains(Access::FLUSH_PERSISTENT) && !access.contains(Access::ON_DEMAND);
         if remote_changes && !access.contains(Access::LOCAL_WRITE) {
             Err(Refusal::NeedsLocalWrite)
         } else if bits != 0 {
             Err(Refusal::UnknownAccess { bits })
         } else if !supported.contains(access) {
             Err(Refusal::UnsupportedAccess { access: access - supported })
+        } else if is_pinned_persistent && !profile.quirks.has_persistent_memory {
+            Err(Refusal::AccessNotFor { access: Access::FLUSH_PERSISTENT, what: "volatile memory" })
         } else {
             Ok(())
         }
@@ -165,7 +169,9 @@ impl Core {
             region.memory.backing =
                 if is_paged { Backing::Paged(region.key) } else { Backing::Pinned };
             region.pages = is_paged.then(|| PageTable::new(region.access));
-            self.keys.on_demand.extend(is_paged.then_some(region.key));
+            if is_paged {
+                self.keys.on_demand.insert(region.memory, region.key);
+            }
         }
         if let Owner::Device(memory) = region.owner {
             self.device_memory[memory].regions += 1;
@@ -178,7 +184,7 @@ impl Core {
 
     fn remove_region(&mut self, key: u32) -> Option<Region> {
         let region = self.keys.regions.remove(&index_of(key))?;
-        self.keys.on_demand.remove(&key);
+        self.keys.on_demand.remove(region.memory, key);
         if let Owner::Device(memory) = region.owner {
             self.device_memory[memory].regions -= 1;
         }

@@ -70,6 +70,12 @@ impl Keys {
         self.windows.get(&index_of(handle.0 as u32)).filter(|window| window.handle == handle)
     }
 
+    /// How many type 2 windows the QP has bound.
+    pub fn windows_bound_through(&self, qpn: Qpn) -> usize {
+        let type_2 = self.windows.values().filter(|window| window.kind == WindowType::TYPE_2);
+        type_2.filter(|window| window.binding.is_some_and(|(_, binder)| binder == qpn)).count()
+    }
+
     /// The window that `rkey` names now, if `scope` may use it.
     fn bound_window(&self, rkey: Rkey, scope: Scope) -> Result<(&Window, BindRequest), Why> {
         let key = Key::Remote(rkey);

@@ -41,6 +41,18 @@ impl Engine<'_> {
         responder.receive.as_ref().map(|claimed| id_and_room(&claimed.request))
     }
 
+    /// A message that could not begin may never come again, so it keeps no shared receive.
+    pub(super) fn return_unused_receive(&mut self) {
+        let responder = &mut self.qp.lane.responder;
+        let is_unused =
+            |claimed: &mut Claimed| claimed.srq.is_some() && responder.message.is_none();
+        if let Some(Claimed { request, srq: Some(srq) }) = responder.receive.take_if(is_unused)
+            && let Ok(srq) = self.core.srqs.get_mut(srq)
+        {
+            srq.queue.waiting.push_front(request);
+        }
+    }
+
     /// A range of the claimed receive. A page fault brings in all of it, however short the message.
     pub(super) fn receive_memory(&mut self, offset: u32, len: u32) -> Result<Spans, Denied> {
         let is_shared = self.qp.lane.responder.receive.as_ref().is_some_and(|r| r.srq.is_some());

@@ -62,6 +62,9 @@ impl Engine<'_> {
         if !self.core.complete(self.io, cq, Entry { completion, release }, solicited) {
             self.core.release(release);
             self.qp.release(release);
+            if matches!(release, Release::Xrc(_)) {
+                self.core.overrun_targets.push((self.qp.qpn, cq));
+            }
         }
     }
 
@@ -142,6 +145,12 @@ impl Engine<'_> {
                 engine.qp.lane.peer = None;
             }
         });
+        self.schedule_flush();
+    }
+
+    /// The doorbell may be waiting for a page, which a flush does not need.
+    pub(super) fn schedule_flush(&mut self) {
+        self.qp.lane.timers.cancel(Timer::Doorbell);
         self.schedule(Timer::Doorbell);
     }
 
@@ -155,7 +164,10 @@ impl Engine<'_> {
 
     /// Ends every send, and in ERR every receive of the QP's own, in order.
     pub(super) fn flush(&mut self) {
-        self.on_every_lane(Self::flush_lane);
+        self.on_every_lane(|engine| {
+            engine.qp.lane.timers.cancel(Timer::Doorbell);
+            engine.flush_lane();
+        });
         if self.state() != QpState::ERR {
             return;
         }

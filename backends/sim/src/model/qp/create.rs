@@ -253,6 +253,10 @@ impl Nic {
     /// Gives up one handle. The QP goes with its last.
     pub fn destroy_qp(&mut self, io: &mut Io, handle: QpHandle) -> Result<()> {
         check_unused("QP", self.qp(handle)?.groups, "multicast groups")?;
+        if self.core.profile.quirks.windows_hold_their_qp {
+            let windows = self.core.keys.windows_bound_through(self.qp(handle)?.qpn);
+            check_unused("QP", windows, "bound windows")?;
+        }
         let gone = self.drive_handle(io, handle, |engine| -> Result<Option<Qpn>> {
             if engine.qp.raw.is_some() {
                 engine.release_raw_qp()?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbsim_api::{Cause, Gid, Psn, QpHandle, QpState, QpType, Result};
+use verbsim_api::{Cause, Gid, Psn, QpHandle, QpState, QpType, Result, Status};
 
 use super::lane::Peer;
 use super::sequence::Responder;
@@ -14,6 +14,8 @@ use crate::model::{Io, LATENCY, Nic};
 /// How much longer than the shortest an SRD request's path can be.
 const SRD_PATH_SPREAD: Duration = Duration::from_micros(8);
 const SRD_HOP_LIMIT: u8 = 64;
+/// How long a DCT waits for the rest of a message: far more than any RNR wait or usual timeout.
+const DCT_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Nic {
     pub fn reset_stream(&mut self, io: &mut Io, handle: QpHandle, stream: u16) -> Result<()> {
@@ -81,12 +83,12 @@ impl Engine<'_> {
 
     /// The lane has nothing under way, so it disconnects, and a stream that waits gets its turn.
     pub(super) fn disconnect(&mut self) {
-        if self.qp.lane.peer.take().is_none() || self.qp.streams.is_none() {
+        self.qp.lane.peer = None;
+        let id = self.qp.lane.id;
+        if self.qp.streams.is_none() || !self.qp.lanes().running.remove(&id) {
             return;
         }
-        let id = self.qp.lane.id;
         let lanes = self.qp.lanes();
-        lanes.running.remove(&id);
         // A stream that waits is healthy and has a request, so it takes the channel when it rings.
         if let Some(next) = lanes.waiting.pop_front() {
             lanes.running.insert(next);
@@ -105,8 +107,10 @@ impl Engine<'_> {
         }
         self.qp.lane.failure = Some(Cause::new(Why::Flushed { first: Cause::new(why) }));
         self.restart_requester();
+        let id = self.qp.lane.id;
+        self.qp.lanes().waiting.retain(|&waiting| waiting != id);
         self.disconnect();
-        self.schedule(Timer::Doorbell);
+        self.schedule_flush();
     }
 
     fn reset_stream(&mut self, stream: u16) -> Result<(), Refusal> {
@@ -146,14 +150,32 @@ impl Engine<'_> {
             Some(serial) if serial == connection.serial => return Ok(()),
             _ => {}
         }
+        self.abandon_message();
         let hop_limit = self.qp.attr.av.grh.map_or(SRD_HOP_LIMIT, |grh| grh.hop_limit);
         let route = packet.route.reversed(self.port().id, hop_limit);
         let lane = &mut self.qp.lane;
         lane.peer = Some(Peer { route, qpn: connection.initiator, connection: Some(connection) });
         lane.rq_psn = Psn::default();
-        // A receive that a broken message had claimed is kept for the next.
-        lane.responder = Responder::holding(lane.responder.receive.take());
+        lane.responder = Responder::default();
         Ok(())
+    }
+
+    /// An initiator can vanish in the middle of a send, and a DCT never fails to free its receive.
+    pub(super) fn watch_for_abandonment(&mut self) {
+        match (self.qp.qp_type, &self.qp.lane.responder.receive) {
+            (QpType::DCT, Some(_)) => self.start_timer(Timer::Retry, DCT_PATIENCE),
+            (QpType::DCT, None) => self.qp.lane.timers.cancel(Timer::Retry),
+            _ => {}
+        }
+    }
+
+    /// Gives up on a serving lane's connection, and ends the receive that it has begun to fill.
+    pub(super) fn abandon_message(&mut self) {
+        self.qp.lane.timers.cancel(Timer::Retry);
+        self.qp.lane.responder.is_failing = true;
+        if self.qp.lane.responder.receive.is_some() {
+            self.fail_receive(Status::REM_ABORT_ERR, Why::Abandoned);
+        }
     }
 
     /// The sender of the lane's requests, if this QP's domain has no address handle for it.

@@ -204,7 +204,12 @@ impl Engine<'_> {
         if !start.addr.is_multiple_of(8) {
             return Err(Fault::InvalidRequest.because(Why::Misaligned { addr: start.addr }));
         }
-        self.remote_memory(RemoteRange { start, len: 8 }, right, Usage::writing(op))
+        let word = self.remote_memory(RemoteRange { start, len: 8 }, right, Usage::writing(op))?;
+        // A zero-based key can start anywhere.
+        if !word[0].start.is_multiple_of(8) {
+            return Err(Fault::InvalidRequest.because(Why::MisalignedMemory { rkey: start.rkey }));
+        }
+        Ok(word)
     }
 
     fn atomic(&mut self, start: RemoteAddr, atomic: Atomic) -> Result<Done, Stop> {

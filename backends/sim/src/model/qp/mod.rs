@@ -178,6 +178,12 @@ impl Nic {
             }
             self.fail_work_queues(io, cq);
         }
+        while let Some((qpn, cq)) = self.core.overrun_targets.pop() {
+            if let Some(qp) = self.qps.get_mut(&qpn) {
+                let capacity = self.core.cqs[cq].capacity;
+                Engine { qp, core: &mut self.core, io }.fail_for_overrun(capacity);
+            }
+        }
     }
 
     fn drive_handle<R>(

@@ -216,6 +216,13 @@ impl Engine<'_> {
         if let (Opcode::BIND_MW, Operands::Bind(bind)) = (opcode, &request.operands) {
             BindRequest::new(bind, WindowType::TYPE_2).check_length()?;
         }
+        let is_write = matches!(opcode, Opcode::RDMA_WRITE | Opcode::RDMA_WRITE_WITH_IMM);
+        if is_write
+            && self.qp.qp_type == QpType::SRD
+            && matches!(request.payload, Payload::Inline(_))
+        {
+            return Err(Refusal::InlineSrdWrite.into());
+        }
         self.check_room(request, way)?;
         if self.qp.qp_type.needs_destination() && !is_local(opcode) {
             self.core.ahs.get(request.destination.ok_or(Refusal::NeedsDestination)?.ah())?;
@@ -343,11 +350,13 @@ fn extra_of(request: &Wr<'_>) -> Extra {
         (Opcode::BIND_MW, Operands::Bind(bind)) => {
             Extra::Bind(Box::new(BindRequest::new(&bind, WindowType::TYPE_2)))
         }
-        (Opcode::FLUSH, Operands::Flush { len, placement, level }) => {
+        (Opcode::FLUSH, Operands::Flush { len, placement, level, .. }) => {
             Extra::Flush { len, placement, level }
         }
         (Opcode::ATOMIC_WRITE, Operands::AtomicWrite(bytes)) => Extra::AtomicWrite(bytes),
-        (Opcode::TSO, Operands::Tso { header, mss }) => Extra::Tso { header: header.into(), mss },
+        (Opcode::TSO, Operands::Tso { header, mss, .. }) => {
+            Extra::Tso { header: header.into(), mss }
+        }
         _ => Extra::None,
     }
 }

@@ -58,12 +58,6 @@ pub(super) struct Responder {
     history: VecDeque<Served>,
 }
 
-impl Responder {
-    pub fn holding(receive: Option<Claimed>) -> Self {
-        Self { receive, ..Self::default() }
-    }
-}
-
 impl Engine<'_> {
     pub(super) fn sequence_reliable(
         &mut self,
@@ -89,6 +83,7 @@ impl Engine<'_> {
             Ok(done) => self.acknowledge(psn, request, done),
             Err(stop @ (Stop::NoReceive | Stop::Paging)) => {
                 self.qp.lane.responder.has_asked_again = true;
+                self.return_unused_receive();
                 self.core.counters.rnr_naks += 1;
                 let (wait_code, is_paging) =
                     (self.qp.attr.min_rnr_timer, matches!(stop, Stop::Paging));
@@ -96,6 +91,7 @@ impl Engine<'_> {
             }
             Err(Stop::Violation(fault, why)) => self.refuse(psn, fault, why),
         }
+        self.watch_for_abandonment();
         Ok(())
     }
 

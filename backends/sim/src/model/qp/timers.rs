@@ -14,7 +14,7 @@ use crate::model::{Alarm, Io, LATENCY, Nic, Time};
 pub(crate) enum Timer {
     /// The device looks at the work queues: to send, or to flush.
     Doorbell,
-    /// An ACK is overdue, or an RNR wait is over.
+    /// An ACK is overdue, or an RNR wait is over. On a DCT, the rest of a message is overdue.
     Retry,
     /// The next read responses are due.
     Respond,
@@ -81,6 +81,7 @@ impl Engine<'_> {
             (_, Timer::Doorbell) if self.qp.lane.failure.is_some() => self.flush_lane(),
             (_, Timer::Doorbell) if self.qp.raw.is_some() => self.transmit_frames(),
             (_, Timer::Doorbell) => self.transmit(),
+            (_, Timer::Retry) if !self.qp.lane.is_sending() => self.abandon_message(),
             (_, Timer::Retry) => self.retry_timer_expired(),
             (_, Timer::Respond) => self.send_responses(),
         }

@@ -120,7 +120,10 @@ impl Engine<'_> {
             return true;
         }
         let Some(wqe) = lane.wqes.get(requester.cursor) else { return false };
-        let is_fenced = wqe.flags.contains(SendFlags::FENCE) && requester.fetches > 0;
+        let waits_for_all =
+            wqe.opcode == Opcode::LOCAL_INV && self.core.profile.quirks.fences_local_invalidates;
+        let is_fenced = (wqe.flags.contains(SendFlags::FENCE) && requester.fetches > 0)
+            || (waits_for_all && requester.started > 0);
         let is_too_deep = wqe.is_fetch() && requester.fetches >= self.qp.attr.max_rd_atomic.max(1);
         self.state() == QpState::RTS && !is_fenced && !is_too_deep
     }
@@ -169,7 +172,10 @@ impl Engine<'_> {
     fn start_next(&mut self, mtu: u32) -> Result<(), Halt> {
         let wqe = self.at_cursor();
         let (opcode, qp_type) = (wqe.opcode, self.qp.qp_type);
-        if !self.core.send_ops(qp_type).allows(opcode) {
+        let cannot_invalidate = qp_type == QpType::UC
+            && matches!(opcode, Opcode::LOCAL_INV | Opcode::SEND_WITH_INV)
+            && !self.core.profile.quirks.invalidates_on_uc;
+        if cannot_invalidate || !self.core.send_ops(qp_type).allows(opcode) {
             return Err((Status::LOC_QP_OP_ERR, Why::WrongTransport { opcode, qp_type }).into());
         }
         let len = match wqe.is_local() {
