@@ -178,3 +178,22 @@ fn a_host_reaches_itself_by_its_address_and_not_by_loopback() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_reply_to_an_address_that_has_moved_connects_nobody() -> Result<()> {
+    run(Profile::roce(), async |net| {
+        let (first, second) = sides(net)?;
+        let server = machine(net, Profile::roce(), PortConfig::new())?;
+        let listener = server.listener(PortSpace::TCP)?;
+        let _asked = first.dial(&listener, &plain()).await?;
+        let request = server.with_qp(server.request().await?)?;
+        let _bystander = second.dial(&listener, &plain()).await?;
+
+        net.device(0).unwrap().remove_address(1, &first.ip.to_string())?;
+        net.device(1).unwrap().add_address(1, &format!("{}/16", first.ip))?;
+        request.id.accept(&plain())?;
+        second.hears_nothing().await?;
+        says(&net.fabric().unwrap().drops()[0].latest, "no id expects this reply");
+        Ok(())
+    })
+}

@@ -87,7 +87,7 @@ impl World {
         let cm = by_host.entry(host).or_insert_with(|| {
             // Hosts count down from the top, where no device's number reaches.
             let random = Stream::new(self.settings.seed, Purpose::Nic(!(host as u32)));
-            Cm::new(self.settings.privileged, random)
+            Cm::new(host, self.settings.privileged, random)
         });
         if let Some(at) = cm.next_deadline() {
             deadlines.remove(&(at, host));

@@ -49,6 +49,10 @@ pub(crate) const DELAY: Duration = Duration::from_micros(20);
 /// The Q_Key of every QP in the UDP space.
 const UDP_QKEY: u32 = 0x0123_4567;
 
+/// A handle is also its id's name on the wire. Each host counts in a range of its own, so a message
+/// that reaches the wrong host names nobody there. Linux gets that from a random mask.
+const HANDLE_BITS: u32 = 40;
+
 /// What the model needs from its surroundings.
 pub(crate) struct Io<'a> {
     pub now: Time,
@@ -88,7 +92,7 @@ pub(crate) struct Engine<'a, 'io> {
 }
 
 impl Cm {
-    pub fn new(privileged: bool, random: Stream) -> Self {
+    pub fn new(host: usize, privileged: bool, random: Stream) -> Self {
         let (outbox, ready, channels, ids, timers) = Default::default();
         let (ports, by_peer_id, by_peer_qp) = Default::default();
         Self {
@@ -96,7 +100,7 @@ impl Cm {
             ready,
             privileged,
             random,
-            last_handle: 0,
+            last_handle: (host as u64) << HANDLE_BITS,
             channels,
             ids,
             timers,
