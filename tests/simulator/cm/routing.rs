@@ -197,3 +197,33 @@ fn a_reply_to_an_address_that_has_moved_connects_nobody() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn an_id_keeps_its_gid_index_from_other_addresses() -> Result<()> {
+    for way in ["bind", "resolve", "request"] {
+        run(Profile::roce(), async |net| {
+            let ((side, peer), device) = (sides(net)?, net.device(0).unwrap());
+            let id = match way {
+                "bind" => side.bound(PortSpace::TCP)?,
+                "resolve" => side.routed(PortSpace::TCP, (peer.ip, 1).into()).await?,
+                _ => {
+                    let listener = side.listener(PortSpace::TCP)?;
+                    let _client = peer.dial(&listener, &plain()).await?;
+                    side.request().await?
+                }
+            };
+            let gids = || side.cm.context().query_gids(1).unwrap().into_iter();
+            let held = gids().find(|it| (it.gid.ip(), it.gid_type) == (side.ip, GidType::ROCE_V2));
+            let holder = || gids().find(|it| it.index == held.unwrap().index).map(|it| it.gid.ip());
+
+            device.remove_address(1, &side.ip.to_string())?;
+            device.add_address(1, "10.0.0.50/16")?;
+            assert_eq!(holder(), None, "{way}");
+            drop(id);
+            device.add_address(1, "10.0.0.51/16")?;
+            assert_eq!(holder(), Some(ip("10.0.0.51")), "{way}");
+            Ok(())
+        })?;
+    }
+    Ok(())
+}

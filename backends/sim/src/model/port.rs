@@ -38,8 +38,8 @@ pub(super) struct Path {
 #[derive(Default)]
 struct GidSlot {
     entry: Option<(Gid, GidType)>,
-    /// Shared with each path made from this slot. As in the kernel, an emptied slot is not filled
-    /// again while one is left, which is why an address that returns can get another index.
+    /// Shared with each path and rdma_cm id that uses this slot. As in the kernel, an emptied slot
+    /// is not filled again while one is left, so an address that returns can get another index.
     users: Arc<()>,
 }
 
@@ -187,6 +187,11 @@ impl Port {
             slot.entry.take_if(|(held, _)| *held == gid);
         }
         Ok(())
+    }
+
+    /// Keeps a GID slot from being filled again, for as long as the result lives.
+    pub fn hold_gid(&self, index: u8) -> Option<Arc<()>> {
+        self.gids.get(usize::from(index)).map(|slot| Arc::clone(&slot.users))
     }
 
     /// Whether the link takes `packet`, in either direction.

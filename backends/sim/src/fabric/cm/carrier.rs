@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use verbsim_api::cm::{Binding, JoinKind};
 use verbsim_api::{Cause, Gid, Lid};
@@ -65,6 +66,10 @@ impl Subnet for View<'_> {
         binding.max_responder_resources = device.limits.max_qp_rd_atom as u8;
         binding.max_initiator_depth = device.limits.max_qp_init_rd_atom as u8;
         binding
+    }
+
+    fn hold_gid(&self, own: &Interface) -> Option<Arc<()>> {
+        self.nics[own.port.nic as usize].port(own.port.port).ok()?.hold_gid(own.gid_index)
     }
 
     fn join(&mut self, port: PortId, group: Gid, kind: JoinKind) -> Option<Lid> {

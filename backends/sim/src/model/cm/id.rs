@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use verbsim_api::cm::{ChannelHandle, IdHandle, IdInfo, IdOption, PortSpace};
@@ -109,6 +110,7 @@ pub(super) struct Id {
     pub peer: Option<SocketAddr>,
     /// As it was when the id was bound to it.
     pub interface: Option<Interface>,
+    gid_slot: Option<Arc<()>>,
     pub destination: Option<Address>,
     pub path: PathTerms,
     pub terms: Terms,
@@ -160,6 +162,7 @@ impl Cm {
             local: None,
             peer: None,
             interface: None,
+            gid_slot: None,
             destination: None,
             path: PathTerms::default(),
             terms: Terms::new(Psn::new(self.random.below(1 << 24) as u32)),
@@ -190,6 +193,15 @@ impl Cm {
 }
 
 impl Engine<'_, '_> {
+    /// An id keeps its first GID slot, even once that is empty and its address has another.
+    pub(super) fn set_interface(&mut self, mut own: Interface) {
+        match self.id.interface {
+            Some(first) => own.gid_index = first.gid_index,
+            None => self.id.gid_slot = self.io.subnet.hold_gid(&own),
+        }
+        self.id.interface = Some(own);
+    }
+
     pub fn query(&self) -> IdInfo {
         let mut info = IdInfo::default();
         (info.space, info.local, info.peer) = (self.id.space, self.id.local, self.id.peer);

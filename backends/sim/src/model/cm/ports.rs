@@ -79,7 +79,10 @@ impl Engine<'_, '_> {
             _ => self.check_port(local, self.id.options.reuses_address)?,
         }
         self.cm.ports.entry((self.id.space, local.port())).or_default().push(self.id.handle);
-        (self.id.state, self.id.local, self.id.interface) = (State::Bound, Some(local), interface);
+        (self.id.state, self.id.local) = (State::Bound, Some(local));
+        if let Some(own) = interface {
+            self.set_interface(own);
+        }
         Ok(())
     }
 

@@ -143,10 +143,11 @@ impl Cm {
         let mut event = Event::new(EventKind::CONNECT_REQUEST, handle);
         event.listener = Some(listener);
         _ = self.drive(io, handle, |engine| {
+            engine.set_interface(own);
             let id = &mut *engine.id;
             (id.state, id.is_anonymous) = (State::RequestReceived, true);
             (id.local, id.peer) = (Some(service.server), Some(service.client));
-            (id.interface, id.destination) = (Some(own), Some(message.from));
+            id.destination = Some(message.from);
             match &message.body {
                 Body::Request(_, offer, path) => {
                     id.path = *path;

@@ -90,7 +90,8 @@ impl Engine<'_, '_> {
                     IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
                 };
                 self.id.local = Some((ip, local.port()).into());
-                (self.id.interface, self.id.destination) = (Some(own), Some(address));
+                self.set_interface(own);
+                self.id.destination = Some(address);
                 self.id.state = State::AddrResolved;
                 self.raise_plain(EventKind::ADDR_RESOLVED);
             }

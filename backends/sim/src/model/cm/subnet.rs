@@ -1,6 +1,7 @@
 //! What a host knows of its own ports and of the network, and its routing table.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use verbsim_api::cm::{Binding, JoinKind};
@@ -19,6 +20,9 @@ pub(crate) trait Subnet {
     fn owner(&self, ip: IpAddr) -> Option<Interface>;
 
     fn binding(&self, port: PortId) -> Binding;
+
+    /// Keeps the interface's GID index from going to another address while the result lives.
+    fn hold_gid(&self, own: &Interface) -> Option<Arc<()>>;
 
     /// Asks InfiniBand's subnet administrator, who gives the group's LID if one is left.
     fn join(&mut self, port: PortId, group: Gid, kind: JoinKind) -> Option<Lid>;
