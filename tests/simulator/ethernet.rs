@@ -78,8 +78,7 @@ fn a_tso_request_that_cannot_be_cut_fails() -> Result<()> {
 fn each_kind_of_drop_is_counted_and_describes_its_frame() -> Result<()> {
     run(async |net, client| {
         let rule = |port| client.rule().matching(udp_to(port));
-        let [idle, empty] =
-            [QpState::INIT, QpState::RTR].map(|to| raw_peer(net, 1, &raw(), to).unwrap().qp);
+        let (idle, empty) = (net.peer(1, &raw())?.qp, raw_peer(net, 1, &raw(), QpState::INIT)?.qp);
         let _flows = [
             idle.create_flow(&rule(1))?,
             empty.create_flow(&rule(2))?,
@@ -95,7 +94,7 @@ fn each_kind_of_drop_is_counted_and_describes_its_frame() -> Result<()> {
         let to = |port| format!("{source} → 01:50:56:19:20:a7, UDP 1.1.1.1:1234 → 2.2.2.2:{port}");
         let own = client.peer.qp.qpn();
         let expected = [
-            (1, format!("QP {} is in INIT ({})", idle.qpn(), to(1))),
+            (1, format!("QP {} is in RESET ({})", idle.qpn(), to(1))),
             (2, format!("QP {} has no receive posted ({})", empty.qpn(), to(2))),
             (1, format!("a rule drops it ({})", to(3))),
             (1, format!("QP {own} does not take its own context's frames ({})", to(4))),

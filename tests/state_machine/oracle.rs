@@ -164,7 +164,8 @@ impl Oracle {
             _ => self.sides[side].aims_at_peer == Some(true),
         };
         let peer = &mut self.sides[1 - side];
-        let status = if !is_aimed || matches!(peer.state, State::RESET | State::INIT | State::ERR) {
+        let first = if qp_type == Type::RAW_PACKET { State::INIT } else { State::RTR };
+        let status = if !is_aimed || peer.state < first || peer.state == State::ERR {
             if qp_type == Type::SRD { Status::REM_INV_RD_REQ_ERR } else { Status::RETRY_EXC_ERR }
         } else if work == Work::WriteWithBadRkey {
             Status::REM_ACCESS_ERR

@@ -127,16 +127,16 @@ async fn a_bad_key_on_a_send_flushes_the_rest(net: Net) -> Result<()> {
 }
 
 #[verbsim::test(needs(raw_packet))]
-async fn frames_are_dropped_before_rtr_and_without_a_receive(net: Net) -> Result<()> {
-    let (client, server) = (Sender::new(&net)?, raw_peer(&net, 1, &raw(), QpState::INIT)?);
+async fn frames_arrive_from_init_on_if_there_is_a_receive(net: Net) -> Result<()> {
+    let (client, server) = (Sender::new(&net)?, net.peer(1, &raw())?);
     let _flow = server.qp.create_flow(&client.rule())?;
     let inbox = server.region(SLOT, Access::LOCAL_WRITE)?;
     let [early, taken, late] = [1, 2, 3].map(|port| client.frame.to_port(port));
-    server.qp.post_recv(Recv::new(inbox.slice(..)))?;
     client.send(&[&early]).await?;
     stays_empty(&server.cq).await?;
 
-    server.qp.modify(&to(QpState::RTR))?;
+    server.qp.modify(&to(QpState::INIT).with_port(port_of(&server.context)?))?;
+    server.qp.post_recv(Recv::new(inbox.slice(..)))?;
     client.send(&[&taken, &late]).await?;
     let len = succeeds(&server.cq, 0, WcOpcode::RECV).await?.byte_len as usize;
     stays_empty(&server.cq).await?;

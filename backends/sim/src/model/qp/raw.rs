@@ -299,7 +299,8 @@ impl Engine<'_> {
             let wq = spreader.pick(self.core, arrival.headers);
             return self.core.receive_on_wq(self.io, wq, arrival);
         }
-        if matches!(state, QpState::RESET | QpState::INIT | QpState::ERR) {
+        // mlx5 starts the receive queue on the way to INIT, not to RTR.
+        if matches!(state, QpState::RESET | QpState::ERR) {
             return Err(Why::NotReceiving { qpn, state, frame: arrival.describe() });
         }
         self.claim_receive();
