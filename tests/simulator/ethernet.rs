@@ -12,7 +12,7 @@ mod time;
 use rig::*;
 use verbsim::ethernet::WqConfig;
 use verbsim::sim::{DeviceConfig, Fabric, FabricBuilder, Profile};
-use verbsim::{CounterKind, FlowFlags, RateLimit};
+use verbsim::{CounterKind, FlowFlags, RateLimit, SendOps};
 
 fn privileged() -> FabricBuilder {
     Fabric::builder().privileged(true)
@@ -59,8 +59,7 @@ fn a_tso_request_that_cannot_be_cut_fails() -> Result<()> {
     let cases = [
         (tcp.with(|it| it.protocol = UDP), 100, 100, Status::LOC_QP_OP_ERR),
         (tcp.clone(), 100, 0, Status::LOC_QP_OP_ERR),
-        (tcp.clone(), 2000, 1465, Status::LOC_LEN_ERR),
-        (tcp, (256 << 10) + 1, 1000, Status::LOC_LEN_ERR),
+        (tcp, 2000, 1465, Status::LOC_LEN_ERR),
     ];
     for (header, len, mss, status) in cases {
         run(async |net, client| {
@@ -72,6 +71,20 @@ fn a_tso_request_that_cannot_be_cut_fails() -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+#[test]
+fn a_tso_payload_over_the_limit_fails_a_batch_in_its_completion() -> Result<()> {
+    run(async |net, _| {
+        let client = Sender::with(net, &raw().tso_header(80).send_ops(SendOps::TSO))?;
+        let (header, peer) = (client.frame.tcp().carrying(&[]).bytes(), &client.peer);
+        let payload =
+            peer.region(peer.context.attr().limits.max_tso as usize + 1, Access::empty())?;
+        let mut batch = peer.qp.batch();
+        batch.push(Wr::tso(&header, payload.slice(..), 1000));
+        batch.commit()?;
+        fails(&peer.cq, 0, Status::LOC_LEN_ERR).await
+    })
 }
 
 #[test]

@@ -113,6 +113,17 @@ fn a_tso_header_must_fit_its_qp(net: Net) -> Result<()> {
 }
 
 #[verbsim::test(needs(raw_packet, raw_offloads))]
+async fn a_listed_tso_payload_must_fit_the_device(net: Net) -> Result<()> {
+    let client = Sender::with(&net, &raw().tso_header(54))?;
+    let (header, peer) = (client.frame.tcp().carrying(&[]).bytes(), &client.peer);
+    let payload = peer.region(peer.context.attr().limits.max_tso as usize, Access::empty())?;
+    let over = Wr::tso(&header, [payload.slice(..), payload.slice(..1)], 1000);
+    assert_eq!(errno(peer.qp.post(over)), Errno::EINVAL);
+    peer.qp.post(Wr::tso(&header, payload.slice(..), 1000).signaled())?;
+    succeeds(&peer.cq, 0, WcOpcode::TSO).await.map(drop)
+}
+
+#[verbsim::test(needs(raw_packet, raw_offloads))]
 async fn a_stripped_tag_moves_to_the_completion(net: Net) -> Result<()> {
     let client = Sender::new(&net)?;
     let (plain, tagged) = (&client.frame, &client.frame.with(|it| it.vlan = Some(0xbc0c)));

@@ -18,6 +18,8 @@ refusals! {
     EINVAL NoChecksums => "this device cannot fill in checksums",
     EINVAL TsoHeaderLength { len: usize, most: usize }
         => "a TSO header of {len} bytes; it needs 14, and the QP was created for up to {most}",
+    EINVAL TsoPayloadLength { len: u64, most: u32 }
+        => "a TSO payload of {len} bytes; the device cuts up to {most}",
 
     EOPNOTSUPP UnsupportedWqFlags { flags: WqFlags } => "this device's work queues cannot do {flags}",
     EINVAL WrongWqState { real: WqState } => "cur_state is wrong: the work queue is in {real}",

@@ -83,7 +83,7 @@ pub(super) struct SendSlots {
 
 /// How a request is posted.
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+pub(super) enum Way {
     List,
     /// With this many requests of the same batch still to be queued before it.
     Batch(u32),
@@ -227,7 +227,7 @@ impl Engine<'_> {
         if self.qp.qp_type.needs_destination() && !is_local(opcode) {
             self.core.ahs.get(request.destination.ok_or(Refusal::NeedsDestination)?.ah())?;
         }
-        if self.qp.raw.is_some() { self.check_raw_request(request) } else { Ok(()) }
+        if self.qp.raw.is_some() { self.check_raw_request(request, way) } else { Ok(()) }
     }
 
     fn check_plain(&self, flags: SendFlags) -> Result<(), Refusal> {

@@ -8,7 +8,7 @@ use verbsim_api::{
 };
 
 use super::local::Denied;
-use super::post::{Buffer, Extra};
+use super::post::{Buffer, Extra, Way};
 use super::transmit::{Failure, Halt};
 use super::{Burst, Engine, Qp, Timer};
 use crate::model::ethernet::offload::{self, FCS_LEN, Template};
@@ -167,7 +167,8 @@ impl Engine<'_> {
     }
 
     /// The post-time checks that only raw QPs have.
-    pub(super) fn check_raw_request(&self, request: &Wr<'_>) -> Result<()> {
+    pub(super) fn check_raw_request(&self, request: &Wr<'_>, way: Way) -> Result<()> {
+        let max_tso = self.core.profile.limits.max_tso;
         let most = self.qp.raw.as_ref().map_or(0, |raw| raw.max_tso_header.into());
         let can_sum = self.core.profile.raw_packet_caps.contains(RawPacketCaps::IP_CSUM);
         let refusal = match (request.opcode, request.operands, &request.payload) {
@@ -176,6 +177,12 @@ impl Engine<'_> {
                 if !(ETHERNET_HEADER..=most).contains(&header.len()) =>
             {
                 Refusal::TsoHeaderLength { len: header.len(), most }
+            }
+            // mlx5 adds up the entries only in a list. In a batch, the device finds out.
+            (Opcode::TSO, _, Payload::Registered(sges))
+                if way == Way::List && sges.total_len() > max_tso.into() =>
+            {
+                Refusal::TsoPayloadLength { len: sges.total_len(), most: max_tso }
             }
             (Opcode::SEND, _, Payload::Registered(sges)) if sges.is_empty() => Refusal::NoFrame,
             _ => return Ok(()),
