@@ -64,6 +64,33 @@ fn a_listener_that_migrates_loses_its_unread_requests() -> Result<()> {
 }
 
 #[test]
+fn unread_events_keep_their_order_when_others_are_taken_out() -> Result<()> {
+    run(Profile::roce(), async |net| {
+        let side = Side::on(&net.host(0)?)?;
+        let new = Side { events: side.cm.create_channel()?, ..side.clone() };
+        let [stays, goes, moves] = [(); 3].map(|()| side.bound(PortSpace::UDP).unwrap());
+        for id in [&stays, &goes, &moves] {
+            for last in 1..=3 {
+                id.join_multicast([230, 0, 0, last], JoinKind::SEND_ONLY)?;
+            }
+            id.resolve_addr((side.ip, 1), TIMEOUT)?;
+            net.sleep(QUIET).await?;
+        }
+        drop(goes);
+        moves.migrate(&new.events)?;
+        for (side, id) in [(&side, &stays), (&new, &moves)] {
+            id.leave_multicast([230, 0, 0, 2])?;
+            for group in ["230.0.0.1", "230.0.0.3"] {
+                assert_eq!(side.gets(Kind::MULTICAST_JOIN, id).await?.group, Some(ip(group)));
+            }
+            side.gets(Kind::ADDR_RESOLVED, id).await?;
+            side.hears_nothing().await?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn low_ports_need_privilege() -> Result<()> {
     for privileged in [false, true] {
         let net =

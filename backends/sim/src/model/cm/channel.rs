@@ -1,17 +1,18 @@
 //! Event channels.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use verbsim_api::cm::{ChannelHandle, Event, EventKind, IdHandle};
 use verbsim_api::{Error, Result};
 
 use super::cause::Refusal;
+use super::queue::Queue;
 use super::{Cm, Engine, Io};
 use crate::model::cause::Count;
 
 #[derive(Default)]
 pub(super) struct Channel {
-    pub events: VecDeque<Event>,
+    pub events: Queue,
     pub ids: BTreeSet<IdHandle>,
     /// The ids of requests whose listener migrated before they were read. Linux moves the event
     /// and leaves the id, which librdmacm then can neither use nor destroy.
@@ -50,7 +51,7 @@ impl Cm {
     }
 
     pub fn get_event(&mut self, channel: ChannelHandle) -> Result<Option<Event>> {
-        let event = self.channel(channel)?.events.pop_front();
+        let event = self.channel(channel)?.events.pop();
         if let Some(listener) = event.as_ref().and_then(|e| self.ids.get_mut(&e.listener?)) {
             listener.unread_requests -= 1;
         }
@@ -59,7 +60,7 @@ impl Cm {
 
     pub(super) fn enqueue(&mut self, handle: ChannelHandle, event: Event) {
         if let Ok(channel) = self.channel(handle) {
-            channel.events.push_back(event);
+            channel.events.push(event);
             self.ready.push(handle);
         }
     }
@@ -85,14 +86,11 @@ impl Engine<'_, '_> {
     }
 
     /// Gives the events that were still to be read.
-    pub(super) fn leave_channel(&mut self) -> VecDeque<Event> {
+    pub(super) fn leave_channel(&mut self) -> Vec<Event> {
         let handle = self.id.handle;
-        let Ok(channel) = self.cm.channel(self.id.channel) else { return VecDeque::new() };
+        let Ok(channel) = self.cm.channel(self.id.channel) else { return Vec::new() };
         channel.ids.remove(&handle);
-        let is_ours = |event: &Event| event.listener.unwrap_or(event.id) == handle;
-        let (ours, others) = channel.events.drain(..).partition(is_ours);
-        channel.events = others;
-        ours
+        channel.events.take_all(handle)
     }
 
     pub(super) fn event(&self, kind: EventKind) -> Event {

@@ -20,6 +20,7 @@ mod id;
 mod message;
 mod multicast;
 mod ports;
+mod queue;
 mod receive;
 mod report;
 mod resolve;

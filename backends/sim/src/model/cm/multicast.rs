@@ -83,9 +83,7 @@ impl Engine<'_, '_> {
         let handle = self.id.handle;
         self.cm.timers.remove(&(join.due, handle, Timer::Join(join.tag)));
         if let Ok(channel) = self.cm.channel(self.id.channel) {
-            channel.events.retain(|event| {
-                (event.kind, event.id, event.tag) != (EventKind::MULTICAST_JOIN, handle, join.tag)
-            });
+            channel.events.remove_join(handle, join.tag);
         }
         let on_infiniband = self.id.interface.filter(|own| own.lid.is_some());
         if let Some((own, route)) = on_infiniband.zip(join.path.grh) {

@@ -1,5 +1,6 @@
 //! What each id is waiting for, for the report of a failed wait.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use super::Cm;
@@ -9,12 +10,14 @@ use crate::model::cause::Count;
 impl Cm {
     /// A line for each id, and whether that id is at rest.
     pub fn describe_ids(&self) -> impl Iterator<Item = (bool, String)> {
-        self.ids.values().map(|id| {
-            let events = self.channels.get(&id.channel).into_iter().flat_map(|c| &c.events);
-            let unread = events.filter(|event| event.id == id.handle).map(|event| event.kind);
+        let mut unread = BTreeMap::<_, Vec<_>>::new();
+        for event in self.channels.values().flat_map(|channel| channel.events.iter()) {
+            unread.entry(event.id).or_default().push(event.kind);
+        }
+        self.ids.values().map(move |id| {
             let mut line = describe(id);
             let mut is_at_rest = matches!(id.state, State::Established | State::Closed);
-            for kind in unread {
+            for kind in unread.remove(&id.handle).unwrap_or_default() {
                 _ = write!(line, "; its {kind} is unread");
                 is_at_rest = false;
             }
