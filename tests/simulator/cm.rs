@@ -128,6 +128,28 @@ fn only_infiniband_has_ipv6_groups() -> Result<()> {
 }
 
 #[test]
+fn a_new_infiniband_group_gets_the_lowest_free_lid() -> Result<()> {
+    let side = Side::on(&patient(0, 0.0, Profile::ib())?.host(0)?)?;
+    let ids = [(); 128].map(|()| side.bound(PortSpace::UDP).unwrap());
+    let member = |n: u16| (&ids[usize::from(n) % ids.len()], [230, 0, (n >> 8) as u8, n as u8]);
+    let join = |n| -> Result<u16> {
+        let (id, group) = member(n);
+        id.join_multicast(group, JoinKind::SEND_ONLY)?;
+        Ok(side.events.wait()?.ud.unwrap().ah_attr.dlid.0)
+    };
+    for n in 0..0x3fff {
+        assert_eq!(join(n)?, 0xc000 + n);
+    }
+    assert_eq!(errno(join(0x4000)), Errno::ENOMEM);
+    for (id, group) in [9, 5].map(member) {
+        id.leave_multicast(group)?;
+    }
+    assert_eq!([join(0x4000)?, join(0x4001)?], [0xc005, 0xc009]);
+    assert_eq!(errno(join(0x4002)), Errno::ENOMEM);
+    Ok(())
+}
+
+#[test]
 fn leaving_takes_an_infiniband_port_out_of_the_group() -> Result<()> {
     run(Profile::ib(), async |net| {
         let ((near, far), group) = (sides(net)?, [230, 0, 0, 1]);

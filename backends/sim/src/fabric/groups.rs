@@ -15,6 +15,8 @@ pub(super) struct Groups {
     /// The devices that have a QP attached.
     listeners: BTreeMap<Gid, BTreeSet<u32>>,
     joined: BTreeMap<Gid, Joined>,
+    /// The LIDs of groups that have ended. With those in use, they are the range's first ones.
+    free_lids: BTreeSet<Lid>,
 }
 
 /// A group that the subnet administrator knows.
@@ -38,8 +40,8 @@ impl Groups {
     /// Joins an InfiniBand port, and gives the group's LID; `None` if none is left for a new one.
     pub fn join(&mut self, port: PortId, group: Gid, receives: bool) -> Option<Lid> {
         if !self.joined.contains_key(&group) {
-            let taken: BTreeSet<Lid> = self.joined.values().map(|joined| joined.lid).collect();
-            let lid = MULTICAST_LIDS.map(Lid).find(|lid| !taken.contains(lid))?;
+            let unused = || MULTICAST_LIDS.clone().nth(self.joined.len()).map(Lid);
+            let lid = self.free_lids.pop_first().or_else(unused)?;
             self.joined.insert(group, Joined { lid, joins: 0, receivers: BTreeMap::new() });
         }
         let joined = self.joined.get_mut(&group)?;
@@ -54,6 +56,7 @@ impl Groups {
         joined.receivers.entry(port).and_modify(|count| *count -= usize::from(receives));
         joined.joins -= 1;
         if joined.joins == 0 {
+            self.free_lids.insert(joined.lid);
             self.joined.remove(&group);
         }
     }
