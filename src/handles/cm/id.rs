@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{Cm, ConnParam, EventChannel, IdInfo, IdOption, JoinKind, PortSpace};
 use crate::handles::report_leak;
-use crate::raw::cm::{IdHandle, Library, ManagedQp, Manager};
+use crate::raw::cm::{IdHandle, Library, ManagedQp, Manager, Released};
 use crate::{
     Errno, Error, EventKind, Gid, Lid, Pd, Qp, QpAttr, QpConfig, QpState, Qpn, Result, Tag,
 };
@@ -118,7 +118,7 @@ impl Id {
 
     /// Lets go of its QP, after detaching that from the id's groups.
     pub fn release_qp(&self) -> Result<()> {
-        self.library().release_qp(self.handle())
+        self.library().release_qp(self.handle()).map(Released::detach)
     }
 
     /// For a QP that it does not drive: the attributes of the step to INIT, RTR or RTS. The last
@@ -182,7 +182,7 @@ impl Id {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        report_leak(self.cm.library().destroy_id(self.handle));
+        report_leak(self.cm.library().destroy_id(self.handle).map(Released::detach));
     }
 }
 

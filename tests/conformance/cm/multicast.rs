@@ -1,8 +1,10 @@
 //! Joining and leaving groups.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
-use verbsim::{Grh, LinkLayer, Qpn};
+use verbsim::raw::cm::{Library, ManagedQp};
+use verbsim::{Gid, Grh, Lid, LinkLayer, Qp, Qpn, Tag};
 
 use super::rig::*;
 
@@ -113,5 +115,71 @@ async fn a_join_needs_a_udp_id_with_a_device_and_no_route(net: Net) -> Result<()
         assert_eq!(errno(id.join_multicast(group, JoinKind::FULL_MEMBER)), Errno::EINVAL);
     }
     assert_eq!(errno(end.id.join_multicast(group, JoinKind(2))), Errno::EINVAL);
+    Ok(())
+}
+
+#[verbsim::test(needs(cm, multicast))]
+async fn releasing_a_qp_detaches_it(net: Net) -> Result<()> {
+    let end = member(&net, 0)?;
+    let path = join(&end, group_of(&end)?, JoinKind::FULL_MEMBER).await?.unwrap().ah_attr;
+    end.id.release_qp()?;
+    assert_eq!(errno(end.qp.detach_multicast(path.grh.unwrap().dgid, path.dlid)), Errno::EINVAL);
+    Ok(())
+}
+
+struct Managed(Qp);
+
+impl ManagedQp for Managed {
+    fn qpn(&self) -> Qpn {
+        self.0.qpn()
+    }
+
+    fn has_srq(&self) -> bool {
+        false
+    }
+
+    fn modify(&self, attr: &QpAttr) -> Result<()> {
+        self.0.modify(attr)
+    }
+
+    fn attach_mcast(&self, gid: Gid, lid: Lid) -> Result<()> {
+        self.0.attach_multicast(gid, lid)
+    }
+
+    fn detach_mcast(&self, gid: Gid, lid: Lid) -> Result<()> {
+        self.0.detach_multicast(gid, lid)
+    }
+}
+
+#[verbsim::test(needs(cm, multicast))]
+#[allow(unsafe_code)]
+async fn the_library_detaches_only_on_leaving_and_only_the_ids_qp(net: Net) -> Result<()> {
+    let (context, end) = (net.host(0)?, member(&net, 0)?);
+    let (side, group) = (&end.side, group_of(&end)?.into());
+    // SAFETY: it is declared after the context, and so dropped before it.
+    let library = Library::new(unsafe { context.verbs().connection_manager() }?);
+    let channel = library.manager().create_channel()?;
+    for (releases, leaves) in [(false, false), (false, true), (true, false), (true, true)] {
+        let id = library.create_id(channel, PortSpace::UDP)?;
+        library.manager().bind_addr(id, (side.ip, 0).into())?;
+        let qp = side.pd.create_qp(&QpConfig::new(QpType::UD).cq(&side.cq))?;
+        library.set_qp(id, &(Arc::new(Managed(qp.clone())) as Arc<dyn ManagedQp>))?;
+        library.join_multicast(id, group, JoinKind::FULL_MEMBER, Tag::default())?;
+        let path = loop {
+            match library.get_event(channel)? {
+                Some(joined) => break joined.ud.unwrap().ah_attr,
+                None => net.sleep(QUIET).await?,
+            }
+        };
+        if releases {
+            library.release_qp(id)?;
+        }
+        if leaves {
+            library.leave_multicast(id, group)?;
+        }
+        library.destroy_id(id)?;
+        let was_attached = qp.detach_multicast(path.grh.unwrap().dgid, path.dlid).is_ok();
+        assert_eq!(was_attached, releases || !leaves, "releases: {releases}, leaves: {leaves}");
+    }
     Ok(())
 }

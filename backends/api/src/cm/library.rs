@@ -52,22 +52,36 @@ struct Join {
     tag: Tag,
     group: IpAddr,
     kind: JoinKind,
-    attachment: Option<Attachment>,
+    /// Where a full member's QP is attached. It is known once the join's event has been read.
+    address: Option<(Gid, Lid)>,
 }
 
-/// Detaches when dropped, so that no order of calls leaves a QP that cannot be destroyed.
-struct Attachment(Arc<dyn ManagedQp>, Gid, Lid);
+/// A QP that an id has let go of. As in librdmacm it is still attached to the id's groups, so
+/// destroying it gives `EBUSY`.
+pub struct Released {
+    qp: Option<Arc<dyn ManagedQp>>,
+    groups: Vec<(Gid, Lid)>,
+}
 
-impl Drop for Attachment {
-    fn drop(&mut self) {
-        // It fails if another join of the same group has detached the QP already.
-        _ = self.0.detach_mcast(self.1, self.2);
+impl Released {
+    /// Detaches it from those groups.
+    pub fn detach(self) {
+        let Some(qp) = self.qp else { return };
+        for (gid, lid) in self.groups {
+            // It fails if the QP came after the join, or has left by another join of the group.
+            _ = qp.detach_mcast(gid, lid);
+        }
     }
 }
 
 impl Record {
     fn new(space: PortSpace, offered: (u8, u8)) -> Self {
         Self { space, qp: None, offered, has_failed: false, joins: Vec::new() }
+    }
+
+    fn release_qp(&mut self) -> Released {
+        let groups = self.joins.iter().filter_map(|join| join.address).collect();
+        Released { qp: self.qp.take(), groups }
     }
 
     fn join(&mut self, key: Tag) -> Option<&mut Join> {
@@ -122,12 +136,11 @@ impl Library {
         Ok(id)
     }
 
-    /// [`Manager::destroy_id`]. The QP is detached from the id's groups, and keeps its state.
-    pub fn destroy_id(&self, id: IdHandle) -> Result<()> {
+    /// [`Manager::destroy_id`]. The QP keeps its state and its groups.
+    pub fn destroy_id(&self, id: IdHandle) -> Result<Released> {
         self.manager.destroy_id(id)?;
         let record = self.ids().remove(&id);
-        drop(record);
-        Ok(())
+        Ok(record.ok_or_else(|| invalid("destroy_id", "no such id"))?.release_qp())
     }
 
     /// The second half of `rdma_create_qp`: takes a new QP to INIT, or a UD QP to RTS, and keeps it.
@@ -145,13 +158,9 @@ impl Library {
         }
     }
 
-    /// The first half of `rdma_destroy_qp`: detaches the id's QP from its groups, and lets go of it.
-    pub fn release_qp(&self, id: IdHandle) -> Result<()> {
-        let released = self.record("destroy_qp", id, |record| {
-            let attachments = record.joins.iter_mut().map(|join| join.attachment.take());
-            (attachments.collect::<Vec<_>>(), record.qp.take())
-        });
-        released.map(drop)
+    /// The first half of `rdma_destroy_qp`: lets go of the id's QP, which keeps its groups.
+    pub fn release_qp(&self, id: IdHandle) -> Result<Released> {
+        self.record("destroy_qp", id, Record::release_qp)
     }
 
     /// [`Manager::connect`]; `EINVAL` for a depth beyond the device's.
@@ -194,16 +203,20 @@ impl Library {
         tag: Tag,
     ) -> Result<()> {
         let key = Tag(self.last_join.fetch_add(1, Ordering::Relaxed) + 1);
-        let join = Join { key, tag, group, kind, attachment: None };
+        let join = Join { key, tag, group, kind, address: None };
         self.record("join_multicast", id, |record| record.joins.push(join))?;
         self.manager.join_multicast(id, group, kind, key).inspect_err(|_| {
             _ = self.record("join_multicast", id, |r| r.take_join(|join| join.key == key));
         })
     }
 
-    /// [`Manager::leave_multicast`], after detaching the QP.
+    /// [`Manager::leave_multicast`], after detaching the QP that the id has now.
     pub fn leave_multicast(&self, id: IdHandle, group: IpAddr) -> Result<()> {
-        drop(self.record("leave_multicast", id, |r| r.take_join(|join| join.group == group))?);
+        let join =
+            self.record("leave_multicast", id, |r| r.take_join(|join| join.group == group))?;
+        if let Some((qp, (gid, lid))) = self.qp(id).zip(join.and_then(|join| join.address)) {
+            _ = qp.detach_mcast(gid, lid);
+        }
         self.manager.leave_multicast(id, group)
     }
 
@@ -260,17 +273,19 @@ impl Library {
         let (tag, group, kind) =
             self.ids().get_mut(&id)?.join(key).map(|join| (join.tag, join.group, join.kind))?;
         (event.tag, event.group) = (tag, Some(group));
-        let (Some(qp), Some(ud), JoinKind::FULL_MEMBER) = (qp, event.ud, kind) else {
-            return Some(event);
-        };
+        let (Some(ud), JoinKind::FULL_MEMBER) = (event.ud, kind) else { return Some(event) };
         let (gid, lid) = (ud.ah_attr.grh.unwrap_or_default().dgid, ud.ah_attr.dlid);
+        self.ids().get_mut(&id)?.join(key)?.address = Some((gid, lid));
+        let Some(qp) = qp else { return Some(event) };
         if let Err(error) = qp.attach_mcast(gid, lid) {
             return Some(event.failed(EventKind::MULTICAST_ERROR, &error));
         }
-        // If another thread has left the group meanwhile, this stays here and detaches again.
-        let mut attachment = Some(Attachment(qp, gid, lid));
-        std::mem::swap(&mut self.ids().get_mut(&id)?.join(key)?.attachment, &mut attachment);
-        Some(event)
+        // Another thread may have left the group or released the QP, too early to undo this.
+        let is_member = self.ids().get_mut(&id).and_then(|record| record.join(key)).is_some();
+        if !is_member || !self.qp(id).is_some_and(|now| Arc::ptr_eq(&now, &qp)) {
+            _ = qp.detach_mcast(gid, lid);
+        }
+        is_member.then_some(event)
     }
 
     /// Fills in what `param` leaves to the device and to the id's QP.

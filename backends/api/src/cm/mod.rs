@@ -15,7 +15,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub use event::{Event, EventKind, RejectReason, UdParam};
-pub use library::{Library, ManagedQp};
+pub use library::{Library, ManagedQp, Released};
 pub use types::{
     Binding, ChannelHandle, ConnParam, IdHandle, IdInfo, IdOption, JoinKind, PortSpace,
 };
