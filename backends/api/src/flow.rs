@@ -43,13 +43,19 @@ exact! {
 }
 
 macro_rules! matches_on {
-    ($($(#[$meta:meta])* $name:ident { $($field:ident: $type:ty => $meaning:literal,)* })*) => {$(
+    ($(
+        $(#[$meta:meta])*
+        $name:ident { $($field:ident: $type:ty => $meaning:literal,)* }
+        // A field that is narrower than its type has no exact mask that a conversion could give.
+        $(+ { $narrow:ident, $masked:ident: $bits:literal => $narrow_meaning:literal })?
+    )*) => {$(
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         #[must_use]
         pub struct $name {
             $(#[doc = $meaning] pub $field: Masked<$type>,)*
+            $(#[doc = $narrow_meaning] pub $narrow: Masked<u32>,)?
         }
 
         impl $name {
@@ -65,6 +71,19 @@ macro_rules! matches_on {
                     self
                 }
             )*
+
+            $(
+                #[doc = concat!($narrow_meaning, " All of them count.")]
+                pub fn $narrow(self, $narrow: u32) -> Self {
+                    self.$masked(Masked::new($narrow, (1 << $bits) - 1))
+                }
+
+                #[doc = concat!($narrow_meaning, " A wider mask makes the rule give `EINVAL`.")]
+                pub fn $masked(mut self, $narrow: Masked<u32>) -> Self {
+                    self.$narrow = $narrow;
+                    self
+                }
+            )?
         }
     )*};
 }
@@ -92,11 +111,10 @@ matches_on! {
     Ipv6Match {
         src: u128 => "The source.",
         dst: u128 => "The destination.",
-        flow_label: u32 => "The flow label.",
         next_header: u8 => "The protocol that follows.",
         traffic_class: u8 => "The traffic class.",
         hop_limit: u8 => "The hop limit.",
-    }
+    } + { flow_label, masked_flow_label: 20 => "The flow label, in the low 20 bits." }
 
     /// Matches a TCP or UDP header.
     PortMatch {
@@ -112,9 +130,7 @@ matches_on! {
     }
 
     /// Matches a VXLAN header.
-    VxlanMatch {
-        vni: u32 => "The network identifier, in the low 24 bits.",
-    }
+    VxlanMatch {} + { vni, masked_vni: 24 => "The network identifier, in the low 24 bits." }
 }
 
 /// One header that a frame must have.

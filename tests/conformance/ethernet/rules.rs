@@ -15,6 +15,8 @@ fn a_rule_that_contradicts_itself_gives_einval(net: Net) -> Result<()> {
     let client = Sender::new(&net)?;
     let (rule, ipv4) = (|| client.rule(), Ipv4Match::any());
     let typed = |ether_type: Masked<u16>| client.rule_with(EthMatch::any().ether_type(ether_type));
+    let wide_label = Match::Ipv6(Ipv6Match::any().masked_flow_label(Masked::new(1, 0x1f_ffff)));
+    let wide_vni = Match::Vxlan(VxlanMatch::any().masked_vni(Masked::new(1, 0x1ff_ffff)));
     let mut unknown_flag = rule();
     unknown_flag.flags = FlowFlags::from_bits_retain(1 << 3);
     let rules = [
@@ -25,6 +27,10 @@ fn a_rule_that_contradicts_itself_gives_einval(net: Net) -> Result<()> {
         typed(Masked::new(0x0800, 0xff00)).matching(Match::Ipv4(ipv4)),
         rule().matching(Match::Ipv6(Ipv6Match::any().flow_label(1 << 20))),
         rule().matching(Match::Vxlan(VxlanMatch::any().vni(1 << 24))),
+        rule().matching(wide_label),
+        rule().matching_inner(wide_label),
+        rule().matching(wide_vni),
+        rule().kind(FlowKind::SNIFFER).matching(wide_vni),
         rule().matching_inner(Match::Vxlan(VxlanMatch::any())),
         rule().tag(1 << 24),
         rule().kind(FlowKind::ALL_DEFAULT).dont_trap(),

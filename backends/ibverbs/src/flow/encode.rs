@@ -34,10 +34,8 @@ impl Filter {
         self.field(field, u16::to_be_bytes)
     }
 
-    /// An exact match sets all 32 bits of the mask, and the kernel refuses those past a field's.
-    fn bits(self, field: Masked<u32>, width: u32) -> Self {
-        let mask = field.mask & u32::MAX >> (u32::BITS - width);
-        self.field(Masked::new(field.value, mask), u32::to_be_bytes)
+    fn word(self, field: Masked<u32>) -> Self {
+        self.field(field, u32::to_be_bytes)
     }
 }
 
@@ -50,14 +48,14 @@ fn filter_of(header: &Match) -> Option<(u32, usize, Filter)> {
             (Spec::IBV_FLOW_SPEC_ETH, 2, filter.short(eth.ether_type).short(eth.vlan))
         }
         Match::Ipv4(ip) => {
-            let filter = filter.bits(ip.src, 32).bits(ip.dst, 32).byte(ip.protocol);
+            let filter = filter.word(ip.src).word(ip.dst).byte(ip.protocol);
             (Spec::IBV_FLOW_SPEC_IPV4_EXT, 4, filter.byte(ip.tos).byte(ip.ttl).byte(ip.flags))
         }
         Match::Ipv6(ip) => {
             let filter = filter
                 .field(ip.src, u128::to_be_bytes)
                 .field(ip.dst, u128::to_be_bytes)
-                .bits(ip.flow_label, 20)
+                .word(ip.flow_label)
                 .byte(ip.next_header)
                 .byte(ip.traffic_class)
                 .byte(ip.hop_limit)
@@ -66,12 +64,10 @@ fn filter_of(header: &Match) -> Option<(u32, usize, Filter)> {
         }
         Match::Tcp(ports) => (Spec::IBV_FLOW_SPEC_TCP, 2, filter.short(ports.dst).short(ports.src)),
         Match::Udp(ports) => (Spec::IBV_FLOW_SPEC_UDP, 2, filter.short(ports.dst).short(ports.src)),
-        Match::Gre(gre) => (
-            Spec::IBV_FLOW_SPEC_GRE,
-            4,
-            filter.short(gre.flags).short(gre.protocol).bits(gre.key, 32),
-        ),
-        Match::Vxlan(vxlan) => (Spec::IBV_FLOW_SPEC_VXLAN_TUNNEL, 4, filter.bits(vxlan.vni, 24)),
+        Match::Gre(gre) => {
+            (Spec::IBV_FLOW_SPEC_GRE, 4, filter.short(gre.flags).short(gre.protocol).word(gre.key))
+        }
+        Match::Vxlan(vxlan) => (Spec::IBV_FLOW_SPEC_VXLAN_TUNNEL, 4, filter.word(vxlan.vni)),
         _ => return None,
     })
 }

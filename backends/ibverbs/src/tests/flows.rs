@@ -106,6 +106,11 @@ fn transport_and_tunnel_headers_have_the_layout_of_their_structs() {
             val.tunnel_id = [0, 1, 2, 3], mask.tunnel_id = [0, 0xff, 0xff, 0xff],
         },
     );
+    // It is for the kernel to refuse a mask that is too wide.
+    assert_encodes(
+        Match::Vxlan(VxlanMatch::any().masked_vni(Masked::new(0, u32::MAX))),
+        spec! { ibv_flow_spec_tunnel, 0x50, mask.tunnel_id = [0xff; 4] },
+    );
 }
 
 #[test]

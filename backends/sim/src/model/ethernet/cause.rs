@@ -48,6 +48,8 @@ refusals! {
         => "the priority is {priority}; the device has tables for 0 to {last}",
     EOPNOTSUPP Unmatchable { what: &'static str } => "this device cannot match {what}",
     EINVAL ValueOutsideMask { field: &'static str } => "the {field} has bits set outside its mask",
+    EINVAL FieldTooWide { field: &'static str, bits: u32 }
+        => "the {field} or its mask has more than {bits} bits",
     EINVAL TwoProtocols => "the rule's headers ask for two different IP protocols",
     EINVAL WrongEtherType { version: u8, needed: u16 }
         => "beside an IPv{version} header, the Ethernet type must be left open or be {needed:#06x}",

@@ -148,6 +148,19 @@ impl Pattern {
     }
 }
 
+/// The kernel checks this before the driver sees the rule, and so for a rule of any kind.
+pub(super) fn check_width(header: &Match) -> Result<(), Refusal> {
+    let (field, Masked { value, mask }) = match *header {
+        Match::Ipv6(ip) => (FLOW_LABEL, ip.flow_label),
+        Match::Vxlan(vxlan) => (VNI, vxlan.vni),
+        _ => return Ok(()),
+    };
+    match (value | mask) >> field.bits {
+        0 => Ok(()),
+        _ => Err(Refusal::FieldTooWide { field: field.name, bits: field.bits }),
+    }
+}
+
 /// The outer or the inner half of a pattern in the making.
 struct Side<'a> {
     pattern: &'a mut Pattern,
@@ -161,8 +174,7 @@ impl Side<'_> {
     }
 
     fn set<T: Into<u128>>(&mut self, field: Field, wanted: Masked<T>) -> Result<(), Refusal> {
-        // An exact match of a VNI or a flow label comes with a mask of 32 bits.
-        let (value, mask) = (wanted.value.into(), wanted.mask.into() & field.ones());
+        let (value, mask) = (wanted.value.into(), wanted.mask.into());
         if value & !mask != 0 {
             return Err(Refusal::ValueOutsideMask { field: field.name });
         }

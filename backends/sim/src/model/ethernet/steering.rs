@@ -11,7 +11,7 @@ use verbsim_api::{CountersHandle, FlowFlags, FlowKind, FlowRule, Match, Qpn};
 
 use super::cause::Refusal;
 use super::headers::Headers;
-use super::pattern::{Key, Pattern};
+use super::pattern::{Key, Pattern, check_width};
 use crate::model::Mac;
 
 const LAST_PRIORITY: u16 = 15;
@@ -63,6 +63,7 @@ pub(super) struct Rule {
 impl Rule {
     /// Only a normal rule's headers and actions count.
     pub fn new(rule: &FlowRule, qpn: Qpn) -> Result<Self, Refusal> {
+        rule.outer.iter().chain(&rule.inner).try_for_each(check_width)?;
         check_attributes(rule)?;
         let bare = |level, patterns| Self {
             level,
