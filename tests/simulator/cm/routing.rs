@@ -227,3 +227,30 @@ fn an_id_keeps_its_gid_index_from_other_addresses() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn loopback_on_roce_gives_enodev_only_to_an_id_that_is_on_no_interface() -> Result<()> {
+    run(Profile::roce(), async |net| {
+        let side = Side::on(&net.host(0)?)?;
+        let listener = side.id(PortSpace::TCP)?;
+        listener.listen(0)?;
+        let loopback = SocketAddr::from(([127, 0, 0, 1], listener.local_addr()?.port()));
+        let bound = side.bound(PortSpace::TCP)?;
+        side.resolve(&bound, loopback).await?;
+        bound.connect(&plain())?;
+        side.gets_status(Kind::UNREACHABLE, &bound, TIMED_OUT).await?;
+
+        for local in [[0; 4], [127, 0, 0, 1]] {
+            let id = side.id(PortSpace::UDP)?;
+            id.bind((local, 0))?;
+            id.resolve_addr(loopback, TIMEOUT)?;
+            side.gets(Kind::ADDR_RESOLVED, &id).await?;
+            assert_eq!(errno(id.resolve_route(TIMEOUT)), Errno::ENODEV);
+            assert_eq!(
+                errno(id.join_multicast([230, 0, 0, 1], JoinKind::SEND_ONLY)),
+                Errno::ENODEV
+            );
+        }
+        Ok(())
+    })
+}

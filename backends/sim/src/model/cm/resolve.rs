@@ -67,7 +67,10 @@ impl Engine<'_, '_> {
 
     fn find_neighbour(&self, ip: IpAddr) -> Result<(Interface, Address), Refusal> {
         let (own, hop) = self.way_to(ip)?;
-        let address = if is_wildcard(ip) || ip == own.ip() || ip.is_multicast() {
+        let address = if is_wildcard(ip) && own.lid.is_none() {
+            // On RoCE the address becomes the GID that is sent to, and no port has that one.
+            Address::Ip(ip)
+        } else if is_wildcard(ip) || ip == own.ip() || ip.is_multicast() {
             own.link_address()
         } else if !own.is_up {
             return Err(Refusal::LinkDown { port: own.port.port });
@@ -114,8 +117,8 @@ impl Engine<'_, '_> {
         let (local, peer) = self.id.local.zip(self.id.peer).ok_or(Refusal::NoDevice)?;
         self.id.path = match own.lid {
             Some(_) => PathTerms { mtu: own.mtu, lifetime: IB_LIFETIME, ..PathTerms::default() },
-            None if is_wildcard(peer.ip()) => return Err(Refusal::LoopbackOnRoce.into()),
             None => {
+                self.id.check_has_netdev()?;
                 let asked = self.id.options.ack_timeout.and_then(|timeout| timeout.checked_sub(1));
                 PathTerms {
                     mtu: own.mtu,
