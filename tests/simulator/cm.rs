@@ -112,6 +112,8 @@ fn what_is_missing_says_so() -> Result<()> {
     );
     let scoped: SocketAddr = "[fe80::1%2]:0".parse().unwrap();
     assert_eq!(errno(side.id(PortSpace::TCP)?.bind(scoped)), Errno::EOPNOTSUPP);
+    let member = Side::on(&patient(0, 0.0, Profile::ib())?.host(0)?)?.bound(PortSpace::UDP)?;
+    assert_eq!(errno(member.join_multicast([0; 4], JoinKind::FULL_MEMBER)), Errno::EOPNOTSUPP);
     Ok(())
 }
 
