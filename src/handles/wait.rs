@@ -9,35 +9,53 @@ use super::Context;
 use crate::raw::{Source, WatchId};
 use crate::{Errno, Error, Result};
 
+/// What a [`Watch`] is registered with.
+pub(super) trait Watcher {
+    fn unwatch(&self, id: WatchId);
+}
+
+impl Watcher for Context {
+    fn unwatch(&self, id: WatchId) {
+        self.verbs().unwatch(id);
+    }
+}
+
 /// Ends its watch when dropped, so that an abandoned wait leaves nothing behind.
-struct Watch<'a> {
-    context: &'a Context,
+pub(super) struct Watch<'a, W: Watcher> {
+    watcher: &'a W,
     id: Option<WatchId>,
 }
 
-impl<'a> Watch<'a> {
-    fn new(context: &'a Context) -> Self {
-        Self { context, id: None }
+impl<'a, W: Watcher> Watch<'a, W> {
+    pub fn new(watcher: &'a W) -> Self {
+        Self { watcher, id: None }
     }
 
+    /// Ends the last watch, and keeps the one that `start` makes.
+    pub fn replace(&mut self, start: impl FnOnce(&W) -> Result<WatchId>) -> Result<()> {
+        self.end();
+        self.id = Some(start(self.watcher)?);
+        Ok(())
+    }
+
+    pub fn end(&mut self) {
+        if let Some(id) = self.id.take() {
+            self.watcher.unwatch(id);
+        }
+    }
+}
+
+impl Watch<'_, Context> {
     /// # Safety
     ///
     /// A handle in `source` must be the context's, and live.
     unsafe fn renew(&mut self, source: Source, waker: &Waker) -> Result<()> {
-        self.end();
         // SAFETY: the caller's promise.
-        self.id = Some(unsafe { self.context.verbs().watch(source, waker.clone()) }?);
-        Ok(())
-    }
-
-    fn end(&mut self) {
-        if let Some(id) = self.id.take() {
-            self.context.verbs().unwatch(id);
-        }
+        self.replace(|context| unsafe { context.verbs().watch(source, waker.clone()) })
     }
 
     fn poll_time(&mut self, at: Duration, waker: &Waker) -> Result<Poll<()>> {
-        if self.context.now() >= at {
+        if self.watcher.now() >= at {
             return Ok(Poll::Ready(()));
         }
         // SAFETY: this source has no handle.
@@ -45,7 +63,7 @@ impl<'a> Watch<'a> {
     }
 
     fn check_deadline(&mut self, waker: &Waker) -> Result<()> {
-        match self.context.deadline().map(|at| self.poll_time(at, waker)).transpose()? {
+        match self.watcher.deadline().map(|at| self.poll_time(at, waker)).transpose()? {
             Some(Poll::Ready(())) => {
                 Err(Error::new(Errno::ETIMEDOUT, "the wait outlasts the test's time budget"))
             }
@@ -54,7 +72,7 @@ impl<'a> Watch<'a> {
     }
 }
 
-impl Drop for Watch<'_> {
+impl<W: Watcher> Drop for Watch<'_, W> {
     fn drop(&mut self) {
         self.end();
     }

@@ -137,6 +137,13 @@ impl Error {
     }
 }
 
+/// `EINVAL` from `call`. It is for verbsim's own crates; any release may change it.
+#[doc(hidden)]
+#[cold]
+pub fn invalid(call: &'static str, cause: impl fmt::Display + Send + Sync + 'static) -> Error {
+    Error::new(Errno::EINVAL, cause).in_call(call)
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(call) = self.0.call {

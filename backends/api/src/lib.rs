@@ -33,7 +33,7 @@ mod xrc;
 pub use address::{AhAttr, Gid, GidEntry, GidType, GlobalRoute};
 pub use completion::{Completion, Status, Success, WcFlags, WcOpcode};
 pub use device::{AtomicCap, DeviceAttr, DeviceCaps, Limits, LinkLayer, Mtu, PortAttr, PortState};
-pub use error::{Cause, Errno, Error, PostError, Result};
+pub use error::{Cause, Errno, Error, PostError, Result, invalid};
 pub use event::{AsyncEvent, EventKind, Subject};
 pub use flow::{
     CounterKind, EthMatch, FlowFlags, FlowKind, FlowRule, GreMatch, Ipv4Match, Ipv6Match, Masked,

@@ -7,6 +7,7 @@ use std::ptr::{self, NonNull};
 
 use rdma_sys::{ibv_context, ibv_gid_entry, verbs_context};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+pub use verbsim_api::invalid;
 use verbsim_api::{Errno, Error, Result, Tag};
 
 /// More bytes, requests or entries than any device takes where this bounds them. Providers add
@@ -102,11 +103,6 @@ pub fn failure(call: &'static str, errno: Errno) -> Error {
 
 pub fn unsupported(call: &'static str) -> Error {
     failure(call, Errno::EOPNOTSUPP)
-}
-
-/// An `EINVAL` of this crate's own.
-pub fn invalid(call: &'static str, cause: &'static str) -> Error {
-    Error::new(Errno::EINVAL, cause).in_call(call)
 }
 
 /// An `EOPNOTSUPP` of this crate's own.

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use super::{Cm, EventKind, Id};
 use crate::handles::report_leak;
+use crate::handles::wait::{Watch, Watcher};
 use crate::raw::WatchId;
-use crate::raw::cm::{self as raw, ChannelHandle, Manager};
+use crate::raw::cm::{self as raw, ChannelHandle};
 use crate::{Errno, Error, Result};
 
 /// Where ids report. Clones are the same channel.
@@ -23,12 +24,9 @@ struct Inner {
     handle: ChannelHandle,
 }
 
-/// Ends its watch when dropped, so that an abandoned wait leaves nothing behind.
-struct Watch<'a>(&'a dyn Manager, WatchId);
-
-impl Drop for Watch<'_> {
-    fn drop(&mut self) {
-        self.0.unwatch(self.1);
+impl Watcher for Cm {
+    fn unwatch(&self, id: WatchId) {
+        self.manager().unwatch(id);
     }
 }
 
@@ -54,13 +52,13 @@ impl EventChannel {
 
     /// Waits for the next event, failed or not.
     pub async fn next(&self) -> Result<Event> {
-        let (manager, mut watch) = (self.cm().manager(), None);
+        let mut watch = Watch::new(self.cm());
         poll_fn(|cx| {
-            watch.take();
+            watch.end();
             if let Some(event) = self.try_next()? {
                 return Poll::Ready(Ok(event));
             }
-            watch = Some(Watch(manager, manager.watch(self.handle(), cx.waker().clone())?));
+            watch.replace(|cm| cm.manager().watch(self.handle(), cx.waker().clone()))?;
             Poll::Pending
         })
         .await

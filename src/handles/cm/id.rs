@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use verbsim_api::invalid;
 
 use super::{Cm, ConnParam, EventChannel, IdInfo, IdOption, JoinKind, PortSpace};
 use crate::handles::report_leak;
 use crate::raw::cm::{IdHandle, Library, ManagedQp, Manager, Released};
-use crate::{
-    Errno, Error, EventKind, Gid, Lid, Pd, Qp, QpAttr, QpConfig, QpState, Qpn, Result, Tag,
-};
+use crate::{EventKind, Gid, Lid, Pd, Qp, QpAttr, QpConfig, QpState, Qpn, Result, Tag};
 
 /// What a socket is to TCP. Its calls return at once, and their outcome comes to its channel.
 ///
@@ -184,10 +183,6 @@ impl Drop for Inner {
     fn drop(&mut self) {
         report_leak(self.cm.library().destroy_id(self.handle).map(Released::detach));
     }
-}
-
-fn invalid(call: &'static str, cause: impl Into<String>) -> Error {
-    Error::new(Errno::EINVAL, cause.into()).in_call(call)
 }
 
 struct Managed(Qp);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{ChannelHandle, ConnParam, Event, EventKind, IdHandle, JoinKind, Manager, PortSpace};
-use crate::{Errno, Error, Gid, Lid, Psn, QpAttr, QpState, Qpn, Result, Tag};
+use crate::{Gid, Lid, Psn, QpAttr, QpState, Qpn, Result, Tag, invalid};
 
 /// A QP that an id drives. It may be on any context of the id's device.
 pub trait ManagedQp: Send + Sync {
@@ -91,10 +91,6 @@ impl Record {
     fn take_join(&mut self, is_it: impl Fn(&Join) -> bool) -> Option<Join> {
         self.joins.iter().rposition(is_it).map(|index| self.joins.remove(index))
     }
-}
-
-fn invalid(call: &'static str, cause: impl Into<String>) -> Error {
-    Error::new(Errno::EINVAL, cause.into()).in_call(call)
 }
 
 fn fail(qp: &dyn ManagedQp) -> Result<()> {

@@ -22,7 +22,9 @@ use verbsim_api::cm::{
     Binding, ChannelHandle, ConnParam, Event, IdHandle, IdInfo, IdOption, JoinKind, Manager,
     PortSpace,
 };
-use verbsim_api::{Errno, Error, EventKind, QpAttr, QpMask, QpState, Result, Tag, WatchId};
+use verbsim_api::{
+    Errno, Error, EventKind, QpAttr, QpMask, QpState, Result, Tag, WatchId, invalid,
+};
 
 use crate::convert::qp_attr_from_c;
 use crate::reactor::{Awaited, Reactor};
@@ -65,10 +67,6 @@ struct HwManager {
     /// Held across each call: reading an event writes to its id, and librdmacm does not lock that.
     objects: Mutex<Objects>,
     reactor: Reactor,
-}
-
-fn invalid(call: &'static str, cause: &'static str) -> Error {
-    Error::new(Errno::EINVAL, cause).in_call(call)
 }
 
 impl HwManager {
