@@ -219,10 +219,10 @@ fn a_closing_context_takes_its_rules_tables_and_queues() -> Result<()> {
     let mut profile = Profile::roce();
     (profile.limits.max_wq, profile.limits.max_ind_tables) = (1, 1);
     on(privileged(), profile, async |net, client| {
-        let (verbs, mut rule) = (net.device(1).unwrap().open()?, client.rule().dropping());
+        let (verbs, rule) = (net.device(1).unwrap().open()?, client.rule().dropping());
         let (pd, counters) = (verbs.alloc_pd()?, verbs.create_counters()?);
         let (mut cq_init, mut qp_init) = (CqInit::default(), QpInit::default());
-        (cq_init.entries, rule.counters) = (1, Some(counters));
+        cq_init.entries = 1;
         (qp_init.qp_type, qp_init.pd) = (QpType::RAW_PACKET, Some(pd));
         // SAFETY: every handle is this context's, and none is destroyed before it closes.
         unsafe {
@@ -231,7 +231,7 @@ fn a_closing_context_takes_its_rules_tables_and_queues() -> Result<()> {
             assert_eq!(errno(verbs.create_table(&[wq])), Errno::ENOMEM);
             qp_init.rss = Some(Rss::toeplitz(table, &MICROSOFT_KEY, HashFields::empty()));
             verbs.attach_counter(counters, 0, CounterKind::BYTES)?;
-            verbs.create_flow(verbs.create_qp(&qp_init)?.handle, &rule)?;
+            verbs.create_flow(verbs.create_qp(&qp_init)?.handle, &rule, Some(counters))?;
         }
         assert_eq!(errno(Queue::ready(net, &client).map(drop)), Errno::ENOMEM);
         drop(verbs);

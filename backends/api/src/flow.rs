@@ -4,8 +4,6 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use crate::CountersHandle;
-
 /// A header field to match: the bits of `mask` must be as in `value`. By default none are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Masked<T> {
@@ -192,8 +190,6 @@ pub struct FlowRule {
     pub tag: Option<u32>,
     /// Whether matching frames are dropped.
     pub drops: bool,
-    /// What counts matching frames.
-    pub counters: Option<CountersHandle>,
 }
 
 impl FlowRule {

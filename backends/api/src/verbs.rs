@@ -392,8 +392,13 @@ pub unsafe trait Verbs: Send + Sync {
         unsupported("destroy_rwq_ind_table")
     }
 
-    /// Steers the frames that match `rule` to a QP.
-    unsafe fn create_flow(&self, _qp: QpHandle, _rule: &FlowRule) -> Result<FlowHandle> {
+    /// Steers the frames that match `rule` to a QP, and counts them in `counters`.
+    unsafe fn create_flow(
+        &self,
+        _qp: QpHandle,
+        _rule: &FlowRule,
+        _counters: Option<CountersHandle>,
+    ) -> Result<FlowHandle> {
         unsupported("create_flow")
     }
 

@@ -361,9 +361,14 @@ unsafe impl Verbs for HwContext {
         unsafe { self.nic.destroy_table(table) }
     }
 
-    unsafe fn create_flow(&self, qp: QpHandle, rule: &FlowRule) -> Result<FlowHandle> {
+    unsafe fn create_flow(
+        &self,
+        qp: QpHandle,
+        rule: &FlowRule,
+        counters: Option<CountersHandle>,
+    ) -> Result<FlowHandle> {
         // SAFETY: the handles are live.
-        unsafe { self.nic.create_flow(unboxed(qp.0), rule) }
+        unsafe { self.nic.create_flow(unboxed(qp.0), rule, counters) }
     }
 
     unsafe fn destroy_flow(&self, flow: FlowHandle) -> Result<()> {

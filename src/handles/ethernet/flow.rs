@@ -3,7 +3,7 @@
 use super::Counters;
 use crate::handles::report_leak;
 use crate::raw::FlowHandle;
-use crate::{Errno, Error, FlowRule, Qp, Result};
+use crate::{FlowRule, Qp, Result};
 
 /// A steering rule in force. Dropping it removes the rule.
 #[derive(Debug)]
@@ -18,25 +18,19 @@ impl Qp {
     /// Steers the frames that match `rule` to this raw packet or hash QP.
     ///
     /// `EINVAL` if the rule contradicts itself or has a value with bits outside its mask, and
-    /// `EOPNOTSUPP` for a field that the device cannot match. The rule must name no raw
-    /// [`counters`](FlowRule::counters): use [`create_counted_flow`](Self::create_counted_flow).
+    /// `EOPNOTSUPP` for a field that the device cannot match.
     pub fn create_flow(&self, rule: &FlowRule) -> Result<Flow> {
-        if rule.counters.is_some() {
-            let cause = "the rule names raw counters; pass a set to create_counted_flow instead";
-            return Err(Error::new(Errno::EINVAL, cause).in_call("create_flow"));
-        }
-        // SAFETY: the handle is live, and the rule holds no other.
-        let handle = unsafe { self.context().verbs().create_flow(self.handle(), rule) }?;
+        // SAFETY: the handle is live.
+        let handle = unsafe { self.context().verbs().create_flow(self.handle(), rule, None) }?;
         Ok(Flow { qp: self.clone(), handle, _counters: None })
     }
 
     /// The same, with `counters` counting the frames; `EINVAL` if the set is empty.
     pub fn create_counted_flow(&self, rule: &FlowRule, counters: &Counters) -> Result<Flow> {
-        let (context, mut rule) = (self.context(), rule.clone());
+        let (context, set) = (self.context(), Some(counters.handle()));
         context.check_owns(counters.context().id(), "create_flow", "set of counters")?;
-        rule.counters = Some(counters.handle());
         // SAFETY: both handles are this context's, and the flow keeps them alive.
-        let handle = unsafe { context.verbs().create_flow(self.handle(), &rule) }?;
+        let handle = unsafe { context.verbs().create_flow(self.handle(), rule, set) }?;
         Ok(Flow { qp: self.clone(), handle, _counters: Some(counters.clone()) })
     }
 }

@@ -16,10 +16,10 @@ const _: () = {
 #[allow(unsafe_code)]
 fn destroying_a_link_of_the_steering_chain_gives_ebusy(net: Net) -> Result<()> {
     let (client, context) = (Sender::new(&net)?, net.host(1)?);
-    let (verbs, mut rule) = (context.verbs(), client.rule());
+    let (verbs, rule) = (context.verbs(), client.rule());
     let (pd, qp_pd, counters) = (verbs.alloc_pd()?, verbs.alloc_pd()?, verbs.create_counters()?);
     let (mut cq_init, mut qp_init) = (CqInit::default(), QpInit::default());
-    (cq_init.entries, rule.counters) = (4, Some(counters));
+    cq_init.entries = 4;
     (qp_init.qp_type, qp_init.pd) = (QpType::RAW_PACKET, Some(qp_pd));
     // SAFETY: each handle is used only until a destroy succeeds.
     unsafe {
@@ -29,7 +29,7 @@ fn destroying_a_link_of_the_steering_chain_gives_ebusy(net: Net) -> Result<()> {
         qp_init.rss = Some(Rss::toeplitz(table, &MICROSOFT_KEY, IPV4_ADDRESSES));
         let qp = verbs.create_qp(&qp_init)?.handle;
         verbs.attach_counter(counters, 0, CounterKind::PACKETS)?;
-        let flow = verbs.create_flow(qp, &rule)?;
+        let flow = verbs.create_flow(qp, &rule, Some(counters))?;
 
         assert_eq!(errno(verbs.destroy_counters(counters)), Errno::EBUSY, "it has a flow");
         assert_eq!(errno(verbs.destroy_qp(qp)), Errno::EBUSY, "it has a flow");
@@ -88,8 +88,5 @@ fn ethernet_handles_of_another_context_are_refused(net: Net) -> Result<()> {
         let error = refused.unwrap_err();
         assert!(error.errno() == Errno::EINVAL && error.to_string().contains("another context"));
     }
-    let mut smuggling = client.rule();
-    smuggling.counters = Some(counters.handle());
-    assert!(ours.qp.create_flow(&smuggling).unwrap_err().to_string().contains("raw counters"));
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! It is built from bytes, because libibverbs wants the padding in a mask to be zero.
 
 use rdma_sys::{ibv_flow_attr, ibv_flow_spec_type as Spec};
-use verbsim_api::{FlowRule, Masked, Match, Result};
+use verbsim_api::{CountersHandle, FlowRule, Masked, Match, Result};
 
 use crate::sys::{invalid, unavailable};
 
@@ -82,7 +82,7 @@ fn spec(spec_type: u32, body_alignment: usize, body: &[u8]) -> Vec<u8> {
     bytes
 }
 
-pub fn rule(rule: &FlowRule) -> Result<Vec<u32>> {
+pub fn rule(rule: &FlowRule, counters: Option<CountersHandle>) -> Result<Vec<u32>> {
     let mut specs = Vec::new();
     for (headers, layer) in [(&rule.outer, 0), (&rule.inner, Spec::IBV_FLOW_SPEC_INNER)] {
         for header in headers {
@@ -93,7 +93,7 @@ pub fn rule(rule: &FlowRule) -> Result<Vec<u32>> {
     }
     specs.extend(rule.tag.map(|tag| spec(Spec::IBV_FLOW_SPEC_ACTION_TAG, 4, &tag.to_ne_bytes())));
     specs.extend(rule.drops.then(|| spec(Spec::IBV_FLOW_SPEC_ACTION_DROP, 1, &[])));
-    specs.extend(rule.counters.map(|counters| {
+    specs.extend(counters.map(|counters| {
         let pointer = (counters.0 as usize).to_ne_bytes();
         spec(Spec::IBV_FLOW_SPEC_ACTION_COUNT, align_of::<usize>(), &pointer)
     }));

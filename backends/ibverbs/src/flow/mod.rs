@@ -12,9 +12,14 @@ use crate::sys::{MAX_COUNT, call_extended, handle_of, int, invalid, object_of};
 impl Nic {
     /// # Safety
     ///
-    /// `qp` and the rule's counters must be live.
-    pub unsafe fn create_flow(&self, qp: &Qp, rule: &FlowRule) -> Result<FlowHandle> {
-        let mut words = encode::rule(rule).map_err(|error| qp.name(error))?;
+    /// `qp` and `counters` must be live.
+    pub unsafe fn create_flow(
+        &self,
+        qp: &Qp,
+        rule: &FlowRule,
+        counters: Option<CountersHandle>,
+    ) -> Result<FlowHandle> {
+        let mut words = encode::rule(rule, counters).map_err(|error| qp.name(error))?;
         let attr = words.as_mut_ptr().cast();
         // SAFETY: the caller's promise; the attributes are followed by as many specs as they say.
         unsafe { call_extended!(created("create_flow"), self.raw, ibv_create_flow(qp.raw, attr)) }

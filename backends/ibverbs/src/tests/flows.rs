@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use super::*;
 
 /// The attributes that reach the provider, and the bytes behind them.
-fn encode(rule: &FlowRule) -> Result<(ibv_flow_attr, Vec<u8>)> {
+fn encode(rule: &FlowRule, counters: Option<CountersHandle>) -> Result<(ibv_flow_attr, Vec<u8>)> {
     thread_local!(static SEEN: RefCell<Option<(ibv_flow_attr, Vec<u8>)>> = RefCell::default());
     let rig = Rig::new(Provider::Other);
     unsafe {
@@ -17,7 +17,7 @@ fn encode(rule: &FlowRule) -> Result<(ibv_flow_attr, Vec<u8>)> {
                 SEEN.set(Some((*attr, all[size_of::<ibv_flow_attr>()..].to_vec())));
                 leak()
             });
-        rig.create_flow(rig.qp(QpType::RAW_PACKET, SendOps::empty()), rule)?;
+        rig.create_flow(rig.qp(QpType::RAW_PACKET, SendOps::empty()), rule, counters)?;
     }
     Ok(SEEN.take().unwrap())
 }
@@ -35,7 +35,7 @@ macro_rules! spec {
 }
 
 fn assert_encodes(header: Match, expected: Vec<u8>) {
-    assert_eq!(encode(&FlowRule::new(1).matching(header)).unwrap().1, expected, "{header:?}");
+    assert_eq!(encode(&FlowRule::new(1).matching(header), None).unwrap().1, expected, "{header:?}");
 }
 
 #[test]
@@ -117,9 +117,8 @@ fn transport_and_tunnel_headers_have_the_layout_of_their_structs() {
 fn inner_headers_follow_the_outer_and_actions_come_last() {
     let (eth, udp) = (Match::Eth(EthMatch::any()), Match::Udp(PortMatch::any()));
     let rule = FlowRule::new(2).kind(FlowKind::SNIFFER).priority(0x105).dont_trap();
-    let mut rule = rule.matching_inner(eth).matching(udp).tag(0x0102).dropping();
-    rule.counters = Some(CountersHandle(0xc0));
-    let (c, specs) = encode(&rule).unwrap();
+    let rule = rule.matching_inner(eth).matching(udp).tag(0x0102).dropping();
+    let (c, specs) = encode(&rule, Some(CountersHandle(0xc0))).unwrap();
     assert_eq!(
         (c.comp_mask, c.type_, c.priority, c.num_of_specs, c.port, c.flags),
         (0, 3, 0x105, 5, 2, 2)
@@ -138,8 +137,8 @@ fn inner_headers_follow_the_outer_and_actions_come_last() {
 fn a_rule_has_no_more_specs_than_it_can_count() {
     let mut rule = FlowRule::new(1);
     rule.outer = vec![Match::Ipv6(Ipv6Match::any()); 255];
-    assert_eq!(encode(&rule).unwrap().1.len(), 255 * size_of::<ibv_flow_spec_ipv6>());
-    assert_eq!(errno(encode(&rule.dropping())), Some(Errno::EINVAL));
+    assert_eq!(encode(&rule, None).unwrap().1.len(), 255 * size_of::<ibv_flow_spec_ipv6>());
+    assert_eq!(errno(encode(&rule.dropping(), None)), Some(Errno::EINVAL));
 }
 
 #[test]

@@ -426,8 +426,13 @@ unsafe impl Verbs for SimContext {
         self.instant("destroy_rwq_ind_table", |nic| nic.destroy_table(table))
     }
 
-    unsafe fn create_flow(&self, qp: QpHandle, rule: &FlowRule) -> Result<FlowHandle> {
-        self.slow("create_flow", |nic, io, _| nic.create_flow(io, qp, rule))
+    unsafe fn create_flow(
+        &self,
+        qp: QpHandle,
+        rule: &FlowRule,
+        counters: Option<CountersHandle>,
+    ) -> Result<FlowHandle> {
+        self.slow("create_flow", |nic, io, _| nic.create_flow(io, qp, rule, counters))
     }
 
     unsafe fn destroy_flow(&self, flow: FlowHandle) -> Result<()> {

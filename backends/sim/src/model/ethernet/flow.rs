@@ -46,15 +46,16 @@ impl Nic {
         io: &mut Io,
         qp: QpHandle,
         asked: &FlowRule,
+        counters: Option<CountersHandle>,
     ) -> Result<FlowHandle> {
-        let &FlowRule { port, counters, .. } = asked;
+        let port = asked.port;
         self.core.check_steering()?;
         self.core.check_net_raw("a flow")?;
         self.core.check_ethernet(port)?;
         let qp = self.qp(qp)?;
         check_offered("rules on UD QPs", qp.qp_type != QpType::UD)?;
         let raw = qp.raw.as_ref().ok_or(Refusal::NotRaw { qp_type: qp.qp_type })?;
-        let (context, rule) = (raw.context, Rule::new(asked, qp.qpn)?);
+        let (context, rule) = (raw.context, Rule::new(asked, qp.qpn, counters)?);
         let Core { ethernet, random, .. } = &mut self.core;
         let set = counters.map(|counters| ethernet.counters.get_mut(counters)).transpose()?;
         if set.as_ref().is_some_and(|set| set.points.is_empty()) {

@@ -62,9 +62,13 @@ pub(super) struct Rule {
 
 impl Rule {
     /// Only a normal rule's headers and actions count.
-    pub fn new(rule: &FlowRule, qpn: Qpn) -> Result<Self, Refusal> {
+    pub fn new(
+        rule: &FlowRule,
+        qpn: Qpn,
+        counters: Option<CountersHandle>,
+    ) -> Result<Self, Refusal> {
         rule.outer.iter().chain(&rule.inner).try_for_each(check_width)?;
-        check_attributes(rule)?;
+        check_attributes(rule, counters.is_some())?;
         let bare = |level, patterns| Self {
             level,
             patterns,
@@ -83,7 +87,7 @@ impl Rule {
                 if let Some(tag) = rule.tag.filter(|tag| tag >> TAG_BITS != 0) {
                     return Err(Refusal::TagTooWide { tag });
                 }
-                let &FlowRule { drops, tag, counters, .. } = rule;
+                let &FlowRule { drops, tag, .. } = rule;
                 Self { drops, tag, counters, ..bare(Level::of_normal(rule), patterns) }
             }
             kind => return Err(Refusal::UnknownFlowKind { kind }),
@@ -91,9 +95,9 @@ impl Rule {
     }
 }
 
-fn check_attributes(rule: &FlowRule) -> Result<(), Refusal> {
+fn check_attributes(rule: &FlowRule, is_counted: bool) -> Result<(), Refusal> {
     let &FlowRule { kind, flags, priority, .. } = rule;
-    let actions = [rule.drops, rule.tag.is_some(), rule.counters.is_some()];
+    let actions = [rule.drops, rule.tag.is_some(), is_counted];
     let count = rule.outer.len() + rule.inner.len() + actions.iter().filter(|&&on| on).count();
     let is_default = matches!(kind, FlowKind::ALL_DEFAULT | FlowKind::MC_DEFAULT);
     if !FlowFlags::all().contains(flags) || is_default && !flags.is_empty() {

@@ -218,7 +218,7 @@ fn one_of_two_overlapping_masks_of_a_level_wins() {
     let headers = Headers::parse(&udp(V4, &[]));
     let rules =
         [(1, PortMatch::any().src(1234)), (2, PortMatch::any().dst(5678))].map(|(qpn, ports)| {
-            Rule::new(&FlowRule::new(1).matching(Match::Udp(ports)), Qpn(qpn)).unwrap()
+            Rule::new(&FlowRule::new(1).matching(Match::Udp(ports)), Qpn(qpn), None).unwrap()
         });
     let takers = |steering: &Steering| -> Vec<Qpn> {
         steering.hits(&headers).flat_map(|entry| entry.qps.iter()).collect()
