@@ -93,6 +93,8 @@ impl Drop for Inner {
 
 /// An event, with the fields of [`raw::Event`]. It needs no acknowledgement.
 ///
+/// Its `id` is the [`Id::handle`] of the id that it is for.
+///
 /// A `CONNECT_REQUEST` owns its new id, so dropping one without taking that rejects the request.
 #[derive(Debug)]
 pub struct Event {

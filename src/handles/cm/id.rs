@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use verbsim_api::invalid;
 
-use super::{Cm, ConnParam, EventChannel, IdInfo, IdOption, JoinKind, PortSpace};
+use super::{Cm, ConnParam, EventChannel, IdHandle, IdInfo, IdOption, JoinKind, PortSpace};
 use crate::handles::report_leak;
-use crate::raw::cm::{IdHandle, Library, ManagedQp, Manager, Released};
+use crate::raw::cm::{Library, ManagedQp, Manager, Released};
 use crate::{EventKind, Gid, Lid, Pd, Qp, QpAttr, QpConfig, QpState, Qpn, Result, Tag};
 
 /// What a socket is to TCP. Its calls return at once, and their outcome comes to its channel.
@@ -39,7 +39,8 @@ impl Id {
         Self(Arc::new(Inner { cm, handle, channel: Mutex::new(channel.clone()) }))
     }
 
-    /// What its events call it.
+    /// What its events call it, in their `id` and `listener`. No other id of its [`Cm`] ever has the
+    /// same, so it can be the key of a map.
     pub fn handle(&self) -> IdHandle {
         self.0.handle
     }

@@ -51,7 +51,8 @@ pub use channel::{Event, EventChannel};
 pub use id::Id;
 pub use sync::SyncId;
 pub use verbsim_api::cm::{
-    Binding, ConnParam, EventKind, IdInfo, IdOption, JoinKind, PortSpace, RejectReason, UdParam,
+    Binding, ConnParam, EventKind, IdHandle, IdInfo, IdOption, JoinKind, PortSpace, RejectReason,
+    UdParam,
 };
 
 use super::Context;

@@ -1,5 +1,9 @@
 //! Waiting for events, migrating, and synchronous ids.
 
+use std::collections::HashMap;
+
+use verbsim::cm::IdHandle;
+
 use super::rig::*;
 
 #[verbsim::test(needs(cm))]
@@ -93,4 +97,20 @@ fn the_raw_manager_refuses_stale_handles_and_cleans_up_when_dropped(net: Net) ->
     assert_eq!(errno(next.bind(address)), Errno::EADDRINUSE);
     drop(manager);
     next.bind(address)
+}
+
+#[verbsim::test(needs(cm))]
+async fn an_event_leads_to_its_id(net: Net) -> Result<()> {
+    let (client, server) = sides(&net)?;
+    let mut ids = HashMap::<IdHandle, Id>::new();
+    for port in [7471, 7472] {
+        let id = client.id(PortSpace::TCP)?;
+        id.resolve_addr((server.ip, port), TIMEOUT)?;
+        ids.insert(id.handle(), id);
+    }
+    while !ids.is_empty() {
+        let event = client.events.next().await?.require(Kind::ADDR_RESOLVED)?;
+        assert!(ids.remove(&event.id).unwrap().query()?.device.is_some());
+    }
+    Ok(())
 }

@@ -74,7 +74,7 @@ pub struct Event {
     pub param: ConnParam,
     /// For `MULTICAST_JOIN`, and the UDP space's `ESTABLISHED`: where datagrams go.
     pub ud: Option<UdParam>,
-    /// Multicast only: the group. The [`Library`](super::Library) fills it in.
+    /// Multicast only: the group. A [`Manager`](super::Manager) leaves it empty.
     pub group: Option<IpAddr>,
     /// Multicast only: the tag of the join.
     pub tag: Tag,

@@ -1,4 +1,6 @@
 //! What librdmacm adds to the kernel's half: read depths, and the QP that an id drives.
+//!
+//! It is public only for verbsim's other crates, and is not a stable interface.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -9,6 +11,9 @@ use super::{ChannelHandle, ConnParam, Event, EventKind, IdHandle, JoinKind, Mana
 use crate::{Gid, Lid, Psn, QpAttr, QpState, Qpn, Result, Tag, invalid};
 
 /// A QP that an id drives. It may be on any context of the id's device.
+///
+/// Not a stable interface: any release may change it.
+#[doc(hidden)]
 pub trait ManagedQp: Send + Sync {
     /// Its number.
     fn qpn(&self) -> Qpn;
@@ -29,6 +34,9 @@ pub trait ManagedQp: Send + Sync {
 /// A [`Manager`] whose ids can have QPs.
 ///
 /// Make a call here if it is here, and on [`manager`](Self::manager) if it is not.
+///
+/// Not a stable interface: any release may change it.
+#[doc(hidden)]
 pub struct Library {
     manager: Box<dyn Manager>,
     /// Never locked while a backend is called or a QP dropped, since either can run a waker.
@@ -58,6 +66,9 @@ struct Join {
 
 /// A QP that an id has let go of. As in librdmacm it is still attached to the id's groups, so
 /// destroying it gives `EBUSY`.
+///
+/// Not a stable interface: any release may change it.
+#[doc(hidden)]
 pub struct Released {
     qp: Option<Arc<dyn ManagedQp>>,
     groups: Vec<(Gid, Lid)>,

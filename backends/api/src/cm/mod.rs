@@ -1,8 +1,9 @@
 //! The connection manager: rdma_cm.
 //!
 //! It has two halves, as on Linux. A [`Manager`] is a backend's, and plays the kernel: addresses,
-//! ports, and the messages between hosts. It never touches a QP. The [`Library`] does what
+//! ports, and the messages between hosts. It never touches a QP. verbsim itself does what
 //! librdmacm adds, once for every backend: it moves an id's QP along as calls and events go by.
+//! The types of that half are hidden, and are not a stable interface.
 //!
 //! Constants have the values of `<rdma/rdma_cma.h>`.
 
@@ -15,6 +16,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub use event::{Event, EventKind, RejectReason, UdParam};
+#[doc(hidden)]
 pub use library::{Library, ManagedQp, Released};
 pub use types::{
     Binding, ChannelHandle, ConnParam, IdHandle, IdInfo, IdOption, JoinKind, PortSpace,
