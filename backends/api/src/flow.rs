@@ -43,7 +43,7 @@ exact! {
 macro_rules! matches_on {
     ($(
         $(#[$meta:meta])*
-        $name:ident { $($field:ident: $type:ty => $meaning:literal,)* }
+        $name:ident($any:literal) { $($field:ident: $type:ty => $meaning:literal,)* }
         // A field that is narrower than its type has no exact mask that a conversion could give.
         $(+ { $narrow:ident, $masked:ident: $bits:literal => $narrow_meaning:literal })?
     )*) => {$(
@@ -57,7 +57,7 @@ macro_rules! matches_on {
         }
 
         impl $name {
-            /// Any such header.
+            #[doc = $any]
             pub fn any() -> Self {
                 Self::default()
             }
@@ -88,7 +88,7 @@ macro_rules! matches_on {
 
 matches_on! {
     /// Matches an Ethernet header.
-    EthMatch {
+    EthMatch("Matches every frame.") {
         dst: [u8; 6] => "The destination.",
         src: [u8; 6] => "The source.",
         ether_type: u16 => "The type that follows the last VLAN tag.",
@@ -96,7 +96,7 @@ matches_on! {
     }
 
     /// Matches an IPv4 header.
-    Ipv4Match {
+    Ipv4Match("Matches every IPv4 packet.") {
         src: u32 => "The source.",
         dst: u32 => "The destination.",
         protocol: u8 => "The protocol that follows.",
@@ -106,7 +106,7 @@ matches_on! {
     }
 
     /// Matches an IPv6 header.
-    Ipv6Match {
+    Ipv6Match("Matches every IPv6 packet.") {
         src: u128 => "The source.",
         dst: u128 => "The destination.",
         next_header: u8 => "The protocol that follows.",
@@ -115,23 +115,27 @@ matches_on! {
     } + { flow_label, masked_flow_label: 20 => "The flow label, in the low 20 bits." }
 
     /// Matches a TCP or UDP header.
-    PortMatch {
+    PortMatch("Matches every packet of the protocol, TCP or UDP, that its [`Match`] names.") {
         src: u16 => "The source port.",
         dst: u16 => "The destination port.",
     }
 
     /// Matches a GRE header.
-    GreMatch {
+    GreMatch("Matches every GRE packet.") {
         flags: u16 => "Its first 16 bits: flags and version.",
         protocol: u16 => "The Ethernet type of what it carries.",
         key: u32 => "The key.",
     }
 
-    /// Matches a VXLAN header.
-    VxlanMatch {} + { vni, masked_vni: 24 => "The network identifier, in the low 24 bits." }
+    /// Matches a VXLAN header's network identifier.
+    ///
+    /// Unlike the others, it does not ask that the header be there, and implies no UDP port. To
+    /// take only VXLAN, add a [`Match::Udp`] for destination port 4789.
+    VxlanMatch("Matches **every frame**, VXLAN or not. Match the UDP port beside it.") {}
+    + { vni, masked_vni: 24 => "The network identifier, in the low 24 bits." }
 }
 
-/// One header that a frame must have.
+/// What a rule asks of one header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Match {
@@ -147,7 +151,7 @@ pub enum Match {
     Udp(PortMatch),
     /// GRE.
     Gre(GreMatch),
-    /// VXLAN.
+    /// VXLAN. By itself it does not keep other frames out: see [`VxlanMatch`].
     Vxlan(VxlanMatch),
 }
 

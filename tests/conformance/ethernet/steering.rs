@@ -110,6 +110,9 @@ async fn tunnels_match_by_their_own_header_and_by_what_they_carry(net: Net) -> R
     let (outer, inner) = (&client.frame, &client.frame.to_port(80));
     let (vxlan, gre) = (&outer.vxlan(7_777_777, inner), &outer.gre(0x1234_5678, inner));
 
+    let rule = client.rule().matching(Match::Vxlan(VxlanMatch::any()));
+    selects(&net, &client, rule, &[vxlan, gre, inner], &[]).await?;
+
     let vni = VxlanMatch::any().vni(7_777_777);
     let rule = client.rule().matching(udp_to(4789)).matching(Match::Vxlan(vni));
     selects(&net, &client, rule, &[vxlan], &[&outer.vxlan(7_777_776, inner), gre]).await?;
