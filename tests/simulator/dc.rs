@@ -88,13 +88,16 @@ fn a_stream_that_fails_before_it_connects_gives_its_channel_back() -> Result<()>
 
 #[test]
 fn a_reset_does_not_revive_what_was_posted_to_a_failed_stream() -> Result<()> {
-    let (client, server, _srq, ah) = dc_pair(&net(2), one_channel())?;
-    let to_server = ah.to_dct(server.qp.qpn(), 7).on_stream(1);
-    client.qp.post(Wr::write(Payload::Inline(b"x"), Default::default()).to(to_server))?;
-    assert_eq!(client.cq.wait()?.status(), Status::REM_ACCESS_ERR);
-    client.qp.post(empty_write(0).to(to_server))?;
-    client.qp.reset_stream(1)?;
-    assert_eq!(client.cq.wait()?.status(), Status::WR_FLUSH_ERR);
+    // The seed decides whether the reset overtakes the flush.
+    for seed in 0..16 {
+        let (client, server, _srq, ah) = dc_pair(&net(seed), one_channel())?;
+        let to_server = ah.to_dct(server.qp.qpn(), 7).on_stream(1);
+        client.qp.post(Wr::write(Payload::Inline(b"x"), Default::default()).to(to_server))?;
+        assert_eq!(client.cq.wait()?.status(), Status::REM_ACCESS_ERR);
+        client.qp.post(empty_write(0).to(to_server))?;
+        client.qp.reset_stream(1)?;
+        assert_eq!(client.cq.wait()?.status(), Status::WR_FLUSH_ERR);
+    }
     Ok(())
 }
 
