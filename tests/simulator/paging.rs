@@ -130,6 +130,25 @@ fn a_shared_receive_has_a_capability_of_its_own() -> Result<()> {
 }
 
 #[test]
+fn an_unreliable_message_that_meets_a_fault_is_lost_and_its_receive_is_not() -> Result<()> {
+    let mut profile = Profile::roce();
+    (profile.odp.ud, profile.odp.uc) = (verbsim::OdpOps::RECV, verbsim::OdpOps::RECV);
+    for transport in [QpType::UD, QpType::UC] {
+        let net = Net::simulated(&Fabric::new(1), profile.clone())?;
+        let (client, server) = net.pair(&QpConfig::new(transport))?;
+        let (inbox, remote) = (server.region(41, PAGED)?, server.qp.endpoint()?);
+        let ah = client.qp.ah_to(&remote)?;
+        server.qp.post_recv(Recv::new(inbox.slice(..)))?;
+        for expected in [None, Some(Status::SUCCESS)] {
+            client.qp.post(Wr::send(Payload::Inline(b"x")).to(ah.to(remote.qpn, remote.qkey)))?;
+            assert_eq!(server.cq.wait_timeout(QUIET)?.map(|done| done.status()), expected);
+        }
+        assert_counts!(net, 1, page_faults: 1);
+    }
+    Ok(())
+}
+
+#[test]
 fn pages_that_are_lost_in_the_middle_of_a_transfer_fault_again() -> Result<()> {
     const LEN: usize = 1 << 20;
     for is_read in [false, true] {

@@ -346,3 +346,22 @@ fn tightened_multicast_limits_hold_and_a_dropped_qp_frees_its_share() -> Result<
     assert_eq!([attach(&qps[1], 3), attach(&qps[1], 1)], [false, true]);
     Ok(())
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn what_a_profile_lacks_is_refused_by_the_call_too() -> Result<()> {
+    let peer = net(Profile::efa()).peer(0, &QpConfig::new(QpType::UD))?;
+    for refused in [
+        errno(peer.context.alloc_device_memory(8, 0)),
+        errno(peer.context.open_xrcd(verbsim::XrcdInit::private())),
+        errno(peer.qp.attach_multicast(verbsim::Gid([0xff; 16]), verbsim::Lid(0xc000))),
+    ] {
+        assert_eq!(refused, Errno::EOPNOTSUPP);
+    }
+    let pd = net(Profile::rxe()).host(0)?.alloc_pd()?;
+    // SAFETY: nothing is posted with the key.
+    assert_eq!(errno(unsafe { pd.implicit_region(Access::ON_DEMAND) }), Errno::EINVAL);
+    let unknown = Profile::named("mlx6").unwrap_err().to_string();
+    assert!(unknown.contains("no profile \"mlx6\"; there are roce, ib, "), "{unknown}");
+    Ok(())
+}

@@ -1,7 +1,9 @@
 //! The rules for windows and device memory that differ among NICs, or need a device to itself.
 
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{Lkey, Region, RemoteAddr, Rereg, Sge, Window, WindowType};
+use verbsim::{
+    FlushLevel, Lkey, Placement, Region, RemoteAddr, Rereg, SendOps, Sge, Window, WindowType,
+};
 
 use crate::net;
 use crate::support::*;
@@ -134,6 +136,39 @@ fn only_on_rxe_does_a_local_invalidate_wait_for_earlier_requests() -> Result<()>
             server.cq.wait()?.success()?;
             assert_eq!(server.cq.wait()?.success()?.opcode, WcOpcode::LOCAL_INV);
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bind_that_no_device_takes_is_refused_at_the_call() -> Result<()> {
+    let (peer, _other) = net(1).rc_pair()?;
+    let (window, region) = (peer.pd.alloc_window(WindowType::TYPE_1)?, peer.region(8, BINDABLE)?);
+    let (null, mut huge) = (peer.pd.null_region()?, window.bind(&region, .., Access::FULL));
+    huge.len = (1 << 31) + 1;
+    for (request, expected) in [
+        (Wr::bind(window.bind(&region, .., Access::ZERO_BASED)), Errno::EINVAL),
+        (Wr::bind(window.bind(&null, ..8, Access::FULL)), Errno::EOPNOTSUPP),
+        (Wr::bind(huge), Errno::EOPNOTSUPP),
+        (empty_send(0), Errno::EINVAL),
+    ] {
+        assert_eq!(errno(peer.qp.bind_window(request)), expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_flush_through_a_window_needs_the_windows_right() -> Result<()> {
+    for (access, expected) in
+        [(Access::FLUSH_GLOBAL, Status::SUCCESS), (Access::FULL, Status::REM_ACCESS_ERR)]
+    {
+        let (client, server) = net(1).pair(&rc().send_ops(SendOps::FLUSH))?;
+        let window = server.pd.alloc_window(WindowType::TYPE_1)?;
+        let region = server.region(8, BINDABLE | Access::FLUSH_GLOBAL)?;
+        let at = server.qp.bind_window(Wr::bind(window.bind(&region, 4.., access)).signaled())?;
+        server.cq.wait()?.success()?;
+        client.qp.post(Wr::flush(at, 4, Placement::GLOBAL, FlushLevel::RANGE).signaled())?;
+        assert_eq!(client.cq.wait()?.status(), expected);
     }
     Ok(())
 }
