@@ -1,5 +1,7 @@
 //! Bringing QPs up with sane defaults. All of it is plain [`Qp::modify`] calls.
 
+use verbsim_api::invalid;
+
 use crate::raw::transition;
 use crate::{
     Access, Ah, AhAttr, AtomicCap, DeviceCaps, Endpoint, Errno, Error, GlobalRoute, LocalPort, Psn,
@@ -102,7 +104,7 @@ impl Qp {
 
     /// An address handle for UD, DC or SRD requests from this QP to `remote`'s port.
     pub fn ah_to(&self, remote: &Endpoint) -> Result<Ah> {
-        let no_pd = || Error::new(Errno::EINVAL, "an XRC target has no PD").in_call("create_ah");
+        let no_pd = || invalid("create_ah", "an XRC target has no PD");
         self.pd().ok_or_else(no_pd)?.create_ah(&path(&self.local_port()?, remote))
     }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use verbsim_api::invalid;
+
 use super::leftovers::Leftovers;
 use crate::raw::{Source, Verbs};
 use crate::{
-    AsyncEvent, Device, DeviceAttr, Errno, Error, GidEntry, LocalPort, PortAttr, PortSelector,
-    Result, Tag,
+    AsyncEvent, Device, DeviceAttr, GidEntry, LocalPort, PortAttr, PortSelector, Result, Tag,
 };
 
 /// An open device. Clones are the same context, which closes when nothing is left on it.
@@ -139,8 +140,7 @@ impl Context {
         if owner == self.id() {
             return Ok(());
         }
-        Err(Error::new(Errno::EINVAL, format!("the {what} belongs to another context"))
-            .in_call(call))
+        Err(invalid(call, format!("the {what} belongs to another context")))
     }
 }
 

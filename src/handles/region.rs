@@ -4,10 +4,12 @@ use std::ops::{Deref, RangeBounds};
 
 use parking_lot::RwLock;
 
+use verbsim_api::invalid;
+
 use super::pages::Pages;
 use super::{Mr, Pd};
 use crate::raw::{MrChange, MrInit, MrSource};
-use crate::{Access, Errno, Error, Result};
+use crate::{Access, Result};
 
 /// Registered memory. Its keys and addresses are those of the [`Mr`] that it dereferences to.
 ///
@@ -133,7 +135,7 @@ impl Pd {
     pub unsafe fn register(&self, init: &MrInit) -> Result<Region> {
         let MrSource::Host(start) = init.source else {
             let cause = "a Region needs host memory; use register_mr";
-            return Err(Error::new(Errno::EINVAL, cause).in_call("reg_mr"));
+            return Err(invalid("reg_mr", cause));
         };
         // SAFETY: the caller's promise.
         Ok(Region { mr: unsafe { self.register_mr(init) }?, start, copying: RwLock::new(()) })
@@ -187,7 +189,7 @@ impl Region {
         let Some((first, len)) = pages.and_then(|pages| pages.discardable(start, end - start))
         else {
             let cause = "only a region that was allocated with ON_DEMAND can give pages back";
-            return Err(Error::new(Errno::EINVAL, cause).in_call("discard"));
+            return Err(invalid("discard", cause));
         };
         if start == end {
             return Ok(());
@@ -231,6 +233,6 @@ impl Region {
             return Ok(());
         }
         let cause = format!("{start}..{end} is not inside a region of {} bytes", self.len);
-        Err(Error::new(Errno::EINVAL, cause).in_call(call))
+        Err(invalid(call, cause))
     }
 }

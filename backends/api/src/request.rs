@@ -29,6 +29,11 @@ impl Opcode {
         matches!(self, Self::ATOMIC_CMP_AND_SWP | Self::ATOMIC_FETCH_AND_ADD)
     }
 
+    /// Whether it runs on the device itself, and goes to no peer.
+    pub const fn is_local(self) -> bool {
+        matches!(self, Self::BIND_MW | Self::LOCAL_INV)
+    }
+
     /// Whether it carries immediate data.
     pub const fn has_imm(self) -> bool {
         matches!(self, Self::SEND_WITH_IMM | Self::RDMA_WRITE_WITH_IMM)

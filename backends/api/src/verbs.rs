@@ -24,7 +24,7 @@ pub trait Device {
     fn open(&self) -> Result<Box<dyn Verbs>>;
 }
 
-fn unsupported<T>(call: &'static str) -> Result<T> {
+pub(crate) fn unsupported<T>(call: &'static str) -> Result<T> {
     Err(Error::from_errno(Errno::EOPNOTSUPP).in_call(call))
 }
 

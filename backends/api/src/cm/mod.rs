@@ -22,11 +22,8 @@ pub use types::{
     Binding, ChannelHandle, ConnParam, IdHandle, IdInfo, IdOption, JoinKind, PortSpace,
 };
 
-use crate::{Errno, Error, QpAttr, QpState, Result, Tag, WatchId};
-
-fn unsupported<T>(call: &'static str) -> Result<T> {
-    Err(Error::from_errno(Errno::EOPNOTSUPP).in_call(call))
-}
+use crate::verbs::unsupported;
+use crate::{QpAttr, QpState, Result, Tag, WatchId};
 
 /// One host's rdma_cm: each method is its `rdma_` function, on an id that has a channel and no QP.
 ///

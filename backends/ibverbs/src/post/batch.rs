@@ -8,7 +8,7 @@ use verbsim_api::{
     DeviceCaps, Errno, Error, Opcode, Operands, Payload, QpMask, QpType, Result, SendFlags, Wr,
 };
 
-use super::{Posting, flags, is_local, payload, refuse};
+use super::{Posting, flags, payload, refuse};
 use crate::nic::Nic;
 use crate::qp::{Batching, Qp};
 use crate::sys::{check, object_of, unsupported};
@@ -157,7 +157,7 @@ impl Batching {
         unsafe {
             match qp_type {
                 // mlx5 has finished such a request, and would write the address over it.
-                _ if is_local(request.opcode) => {}
+                _ if request.opcode.is_local() => {}
                 QpType::XRC_SEND => (*qp).wr_set_xrc_srqn?(qp, request.srqn.0),
                 QpType::UD | QpType::SRD => {
                     let to = request.destination?;

@@ -24,17 +24,11 @@ const MAC_LEN: usize = 6;
 const _: () =
     assert!(size_of::<Sge>() == size_of::<ibv_sge>() && align_of::<Sge>() == align_of::<ibv_sge>());
 
-/// Whether the operation goes to no peer.
-#[inline]
-fn is_local(opcode: Opcode) -> bool {
-    matches!(opcode, Opcode::BIND_MW | Opcode::LOCAL_INV)
-}
-
 /// The request's bytes, if its operation has any. Providers leave no room for others.
 #[inline]
 fn payload<'a>(request: &'a Wr<'_>) -> Option<&'a Payload<'a>> {
     let has_none =
-        is_local(request.opcode) || matches!(request.opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE);
+        request.opcode.is_local() || matches!(request.opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE);
     (!has_none).then_some(&request.payload)
 }
 
@@ -98,7 +92,7 @@ impl<'a> Posting<'a> {
         if !request.has_its_operands() {
             return Err(Error::new(Errno::EINVAL, format!("{opcode} lacks its operands")));
         }
-        let goes_nowhere = qp_type == QpType::DCI && is_local(opcode);
+        let goes_nowhere = qp_type == QpType::DCI && opcode.is_local();
         if qp_type.needs_destination() && request.destination.is_none() && !goes_nowhere {
             return refuse("the request needs a destination");
         }

@@ -145,13 +145,7 @@ impl Engine<'_> {
                 engine.qp.lane.peer = None;
             }
         });
-        self.schedule_flush();
-    }
-
-    /// The doorbell may be waiting for a page, which a flush does not need.
-    pub(super) fn schedule_flush(&mut self) {
-        self.qp.lane.timers.cancel(Timer::Doorbell);
-        self.schedule(Timer::Doorbell);
+        self.restart_doorbell();
     }
 
     /// Ends the current lane's sends, in order.

@@ -110,7 +110,7 @@ impl Engine<'_> {
         let id = self.qp.lane.id;
         self.qp.lanes().waiting.retain(|&waiting| waiting != id);
         self.disconnect();
-        self.schedule_flush();
+        self.restart_doorbell();
     }
 
     fn reset_stream(&mut self, stream: u16) -> Result<(), Refusal> {

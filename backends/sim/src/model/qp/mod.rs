@@ -170,19 +170,20 @@ impl Nic {
 
     pub(super) fn fail_overrun_queues(&mut self, io: &mut Io) {
         while let Some(cq) = self.core.overrun.pop() {
-            let capacity = self.core.cqs[cq].capacity;
             for qpn in self.core.cqs[cq].qps.clone() {
-                if let Some(qp) = self.qps.get_mut(&qpn) {
-                    Engine { qp, core: &mut self.core, io }.fail_for_overrun(capacity);
-                }
+                self.fail_for_overrun(io, qpn, cq);
             }
             self.fail_work_queues(io, cq);
         }
         while let Some((qpn, cq)) = self.core.overrun_targets.pop() {
-            if let Some(qp) = self.qps.get_mut(&qpn) {
-                let capacity = self.core.cqs[cq].capacity;
-                Engine { qp, core: &mut self.core, io }.fail_for_overrun(capacity);
-            }
+            self.fail_for_overrun(io, qpn, cq);
+        }
+    }
+
+    fn fail_for_overrun(&mut self, io: &mut Io, qpn: Qpn, cq: CqHandle) {
+        if let Some(qp) = self.qps.get_mut(&qpn) {
+            let capacity = self.core.cqs[cq].capacity;
+            Engine { qp, core: &mut self.core, io }.fail_for_overrun(capacity);
         }
     }
 

@@ -66,7 +66,7 @@ impl Wqe {
 
     /// Whether it never leaves the device, and takes no PSN.
     pub fn is_local(&self) -> bool {
-        is_local(self.opcode)
+        self.opcode.is_local()
     }
 
     pub fn end_psn(&self) -> Psn {
@@ -224,7 +224,7 @@ impl Engine<'_> {
             return Err(Refusal::InlineSrdWrite.into());
         }
         self.check_room(request, way)?;
-        if self.qp.qp_type.needs_destination() && !is_local(opcode) {
+        if self.qp.qp_type.needs_destination() && !opcode.is_local() {
             self.core.ahs.get(request.destination.ok_or(Refusal::NeedsDestination)?.ah())?;
         }
         if self.qp.raw.is_some() { self.check_raw_request(request, way) } else { Ok(()) }
@@ -286,7 +286,7 @@ impl Engine<'_> {
             Payload::Registered(sges) => Buffer::Registered(sges.clone()),
         };
         let destination = request.destination.filter(|_| self.qp.qp_type.needs_destination());
-        let address = destination.filter(|_| !is_local(opcode)).map(|to| Address {
+        let address = destination.filter(|_| !opcode.is_local()).map(|to| Address {
             ah: to.ah(),
             route: self.core.ahs[to.ah()].path.route,
             qpn: Qpn(to.qpn.0 & 0xff_ffff),
@@ -335,10 +335,6 @@ impl Engine<'_> {
         };
         Err(PostError::new(0, refusal.into()))
     }
-}
-
-fn is_local(opcode: Opcode) -> bool {
-    matches!(opcode, Opcode::BIND_MW | Opcode::LOCAL_INV)
 }
 
 /// The operands that the request's opcode uses.

@@ -161,8 +161,7 @@ impl Engine<'_> {
     /// The doorbell may be set far ahead, for a rate or a state that no longer holds.
     fn stop_waiting_for_pacer(&mut self) {
         if self.qp.lane.timers.is_running(Timer::Doorbell) {
-            self.qp.lane.timers.cancel(Timer::Doorbell);
-            self.schedule(Timer::Doorbell);
+            self.restart_doorbell();
         }
     }
 
@@ -317,10 +316,7 @@ impl Engine<'_> {
         };
         match landing.fill(self.core, self.io, &claimed.request, arrival) {
             Ok(success) => _ = self.end_receive(Ok(success), false),
-            Err((status, why)) if Landing::is_fatal(status) => {
-                self.fail_receive(status, why);
-                self.stop_waiting_for_pacer();
-            }
+            Err((status, why)) if Landing::is_fatal(status) => self.fail_receive(status, why),
             Err((status, why)) => _ = self.end_receive(Err((status, Some(Cause::new(why)))), false),
         }
         Ok(())

@@ -63,6 +63,12 @@ impl Engine<'_> {
         }
     }
 
+    /// Has the device look at the queues soon, even if it was waiting for a page or a rate limit.
+    pub(super) fn restart_doorbell(&mut self) {
+        self.qp.lane.timers.cancel(Timer::Doorbell);
+        self.schedule(Timer::Doorbell);
+    }
+
     fn ring(&mut self, Alarm { at, lane, timer, .. }: Alarm) {
         if self.qp.find_lane(lane).is_none() {
             return;
