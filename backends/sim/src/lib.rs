@@ -8,6 +8,8 @@ mod fabric;
 mod model;
 mod profile;
 mod random;
+#[doc(hidden)]
+pub mod remote;
 
 pub use fabric::{
     Counters, Device, DeviceConfig, Drops, Fabric, FabricBuilder, Host, Mode, PortConfig,

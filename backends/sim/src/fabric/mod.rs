@@ -20,6 +20,7 @@ pub use config::{DeviceConfig, FabricBuilder, Mode, PortConfig};
 
 pub use crate::model::Counters;
 use crate::model::PortId;
+pub(crate) use process_memory::ProcessMemory;
 use shared::Shared;
 
 /// A simulated network. Clones are the same network, which lives as long as anything on it.
@@ -34,6 +35,10 @@ impl Fabric {
     /// A seeded fabric with the default settings.
     pub fn new(seed: u64) -> Self {
         Self { shared: Shared::seeded(&Self::builder().seed(seed)) }
+    }
+
+    pub(crate) fn set_memory(&self, memory: Box<dyn crate::model::HostMemory>) {
+        self.shared.with(|world| world.io.memory = memory);
     }
 
     /// Starts a fabric with other settings.

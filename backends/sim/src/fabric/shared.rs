@@ -213,6 +213,10 @@ fn this_thread() -> u64 {
 impl World {
     fn catch_up(&mut self) {
         let Clock::Wall(WallClock { anchor: (instant, time), .. }) = self.clock else { return };
+        let nics = &mut self.nics;
+        self.io.memory.drain_invalidations(&mut |range| {
+            nics.iter_mut().for_each(|nic| nic.invalidate(range));
+        });
         let now = time + instant.elapsed();
         if !(0..CATCH_UP_EVENTS).all(|_| self.step(now)) {
             self.io.now = self.io.now.max(now);

@@ -21,7 +21,7 @@ pub(crate) mod cm;
 mod cq;
 mod domain;
 pub(crate) mod ethernet;
-mod memory;
+pub(crate) mod memory;
 mod multicast;
 mod packet;
 mod port;

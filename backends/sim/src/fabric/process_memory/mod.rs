@@ -20,7 +20,7 @@ const PAGE: usize = 4096;
 /// and valid if they are pinned. Copies in and out take the fabric's lock, which is held here, so
 /// none races.
 #[derive(Default)]
-pub(super) struct ProcessMemory {
+pub(crate) struct ProcessMemory {
     guard: Option<Guard>,
 }
 

@@ -17,16 +17,16 @@ pub(super) use window::BindRequest;
 
 /// The memory is not there.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Unmapped;
+pub struct Unmapped;
 
 /// A file's pages in host memory, which stay there until it is dropped.
-pub(crate) trait Mapping: Send {
+pub trait Mapping: Send {
     fn start(&self) -> usize;
 }
 
 /// Host memory. The model passes only spans that it has just resolved through a live key, and
 /// never a void one.
-pub(crate) trait HostMemory: Send {
+pub trait HostMemory: Send {
     fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), Unmapped>;
     fn write(&mut self, from: &[u8], to: Span) -> Result<(), Unmapped>;
     /// The spans are equally long, and may overlap.
@@ -39,11 +39,13 @@ pub(crate) trait HostMemory: Send {
         range: (u64, usize),
         writable: bool,
     ) -> Result<Box<dyn Mapping>>;
+    /// Hands over the ranges whose pages the host has taken away since the last call.
+    fn drain_invalidations(&mut self, _each: &mut dyn FnMut(Span)) {}
 }
 
 /// What keeps a span's memory there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Backing {
+pub enum Backing {
     Pinned,
     /// A file, which may shrink.
     File,
@@ -55,7 +57,7 @@ pub(crate) enum Backing {
 
 /// A range of host memory.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Span {
+pub struct Span {
     pub start: usize,
     pub len: usize,
     pub backing: Backing,
