@@ -6,7 +6,9 @@ use std::net::{IpAddr, Ipv6Addr};
 use crate::Lid;
 
 /// A global identifier. On RoCE it is an IPv6 address, or an IPv4 address mapped into one.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
@@ -76,7 +78,7 @@ impl GidEntry {
 }
 
 /// The part of an address vector that fills the global route header.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct GlobalRoute {
     /// Where packets go.
@@ -99,7 +101,7 @@ impl GlobalRoute {
 }
 
 /// An address vector: the path from a local port to a peer's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct AhAttr {
     /// The local port, counted from 1.

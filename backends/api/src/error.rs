@@ -67,6 +67,19 @@ impl fmt::Debug for Cause {
     }
 }
 
+/// Only its words travel.
+impl serde::Serialize for Cause {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.to_string())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Cause {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from).map(Self::new)
+    }
+}
+
 /// A failed call.
 ///
 /// It prints as `modify_qp INIT→RTR on RC QP 0x12: missing PATH_MTU, RQ_PSN`; `Debug` adds the

@@ -16,7 +16,7 @@ const UDP_HEADER_LEN: u16 = 8;
 ///
 /// InfiniBand, RoCE v1 and RoCE v2 over IPv6 fill all 40 bytes. RoCE v2 over IPv4 leaves the
 /// first 20 undefined and puts its IPv4 header in the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Grh {
     /// The sender.

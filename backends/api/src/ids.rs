@@ -6,6 +6,7 @@ macro_rules! numbers {
     ($($(#[$meta:meta])* $name:ident($repr:ty);)*) => {$(
         $(#[$meta])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         #[repr(transparent)]
         pub struct $name(pub $repr);
 
@@ -74,8 +75,14 @@ impl Qpn {
 }
 
 /// A packet sequence number: 24 bits that wrap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Psn(u32);
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct Psn(#[serde(deserialize_with = "low_24_bits")] u32);
+
+fn low_24_bits<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    serde::Deserialize::deserialize(from).map(|value| Psn::new(value).0)
+}
 
 impl Psn {
     /// The last number before the wrap.

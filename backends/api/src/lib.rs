@@ -5,6 +5,9 @@
 //! validates: the types hold illegal and unknown values, and the device judges them.
 //!
 //! Constants have the names and values of `<infiniband/verbs.h>`, without the `IBV_` prefixes.
+//!
+//! Some types implement serde's traits, to cross between processes of one release. Their serialised
+//! form is no stored format, and may change.
 
 #[macro_use]
 mod macros;

@@ -103,7 +103,7 @@ impl FromIterator<Sge> for SgList {
 }
 
 /// A place in a peer's region: the two values that it hands out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RemoteAddr {
     /// The first byte, in the region's address space.
     pub addr: u64,

@@ -118,7 +118,7 @@ flag_set! {
 }
 
 /// The sizes of a QP's queues. A device may give more than was asked for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct QpCaps {
     /// Send requests. A slot is free again once its own or a later completion is polled.
     pub max_send_wr: u32,
@@ -188,7 +188,7 @@ impl QpInfo {
 }
 
 /// The path that a QP fails over to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct AltPath {
     /// Its address vector, which also names the local port.
     pub av: AhAttr,
@@ -203,7 +203,7 @@ macro_rules! qp_attr {
         /// A QP's attributes, and a mask of the ones that are set.
         ///
         /// Each `with_…` method sets a field and its bit. Nothing is checked until a device sees it.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub struct QpAttr {
             /// The fields that a modify applies.

@@ -39,7 +39,7 @@ open_enum! {
 }
 
 /// Where datagrams go: to a peer's UD QP, or to a multicast group.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct UdParam {
     /// The path, for an address handle.
@@ -58,7 +58,7 @@ impl UdParam {
 }
 
 /// An event, already acknowledged.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Event {
     /// What happened.

@@ -5,11 +5,15 @@ use std::net::SocketAddr;
 use crate::Qpn;
 
 /// A manager's name for an event channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct ChannelHandle(pub u64);
 
 /// A manager's name for an id. Events name their id by it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct IdHandle(pub u64);
 
 open_enum! {
@@ -38,7 +42,7 @@ open_enum! {
 }
 
 /// An option of an id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum IdOption {
     /// On RoCE, the traffic class of both directions. Set it before the route is resolved.
@@ -52,7 +56,7 @@ pub enum IdOption {
 }
 
 /// An id's addresses and device, as far as it has them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct IdInfo {
     /// Its port space.
@@ -66,7 +70,7 @@ pub struct IdInfo {
 }
 
 /// The device and port that an id is bound to.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Binding {
     /// The device's name.
@@ -86,7 +90,7 @@ macro_rules! conn_param {
         /// What one side of a connection tells the other.
         ///
         /// In an event the two depths are swapped, so that they are what the reader should use.
-        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub struct ConnParam {
             /// Up to 56 bytes in a request and 196 in an accept; 180 and 136 in the UDP space.
