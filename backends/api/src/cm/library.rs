@@ -15,6 +15,11 @@ use crate::{Gid, Lid, Psn, QpAttr, QpState, Qpn, Result, Tag, invalid};
 /// Not a stable interface: any release may change it.
 #[doc(hidden)]
 pub trait ManagedQp: Send + Sync {
+    /// Whether there is a QP now. A C program may set and clear its id's QP at any time.
+    fn is_present(&self) -> bool {
+        true
+    }
+
     /// Its number.
     fn qpn(&self) -> Qpn;
 
@@ -133,7 +138,8 @@ impl Library {
     }
 
     fn qp(&self, id: IdHandle) -> Option<Arc<dyn ManagedQp>> {
-        self.ids().get(&id)?.qp.clone()
+        let qp = self.ids().get(&id)?.qp.clone();
+        qp.filter(|qp| qp.is_present())
     }
 
     /// [`Manager::create_id`].
@@ -163,6 +169,11 @@ impl Library {
             true => Ok(()),
             false => Err(invalid("create_qp", "the id has a QP already")),
         }
+    }
+
+    /// Drives `qp` from now on, whenever it is present, and leaves it in the state that it is in.
+    pub fn follow_qp(&self, id: IdHandle, qp: Arc<dyn ManagedQp>) -> Result<()> {
+        self.record("create_id", id, |record| record.qp.replace(qp)).map(drop)
     }
 
     /// The first half of `rdma_destroy_qp`: lets go of the id's QP, which keeps its groups.

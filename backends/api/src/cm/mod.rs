@@ -18,6 +18,8 @@ use std::time::Duration;
 pub use event::{Event, EventKind, RejectReason, UdParam};
 #[doc(hidden)]
 pub use library::{Library, ManagedQp, Released};
+#[doc(hidden)]
+pub use types::PathRecord;
 pub use types::{
     Binding, ChannelHandle, ConnParam, IdHandle, IdInfo, IdOption, JoinKind, PortSpace,
 };

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::Qpn;
+use crate::{Gid, Lid, Mtu, Qpn};
 
 /// A manager's name for an event channel.
 #[derive(
@@ -67,6 +67,29 @@ pub struct IdInfo {
     pub peer: Option<SocketAddr>,
     /// Its device. An id that is bound to a wildcard has none.
     pub device: Option<Binding>,
+    #[doc(hidden)]
+    pub path: PathRecord,
+}
+
+/// An id's path as librdmacm shows it, with zeros for what is not known yet. Only the simulator
+/// fills it in.
+///
+/// Not a stable interface: any release may change it.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PathRecord {
+    pub sgid: Gid,
+    pub dgid: Gid,
+    pub slid: Lid,
+    pub dlid: Lid,
+    pub pkey: u16,
+    pub flow_label: u32,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+    /// Zero until the id has a route.
+    pub mtu: Mtu,
+    /// A timer code.
+    pub packet_lifetime: u8,
 }
 
 /// The device and port that an id is bound to.

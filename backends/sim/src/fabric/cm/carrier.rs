@@ -68,6 +68,11 @@ impl Subnet for View<'_> {
         binding
     }
 
+    fn gid_of(&self, lid: Lid) -> Option<Gid> {
+        let id = self.network.port_with_lid(lid).ok()?;
+        Some(self.nics[id.nic as usize].port(id.port).ok()?.gids().first()?.gid)
+    }
+
     fn hold_gid(&self, own: &Interface) -> Option<Arc<()>> {
         self.nics[own.port.nic as usize].port(own.port.port).ok()?.hold_gid(own.gid_index)
     }

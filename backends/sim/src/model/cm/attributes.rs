@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbsim_api::cm::PortSpace;
+use verbsim_api::cm::{PathRecord, PortSpace};
 use verbsim_api::{Access, AhAttr, GlobalRoute, Lid, Psn, QpAttr, QpState, Qpn, Result};
 
 use super::cause::Refusal;
@@ -96,6 +96,29 @@ impl Engine<'_, '_> {
                 .with_timeout(self.id.options.ack_timeout.unwrap_or(terms.timeout)),
             _ => Err(Refusal::NoAttributes { state })?,
         })
+    }
+
+    pub(super) fn path_record(&self) -> PathRecord {
+        let Some(own) = self.id.interface else { return PathRecord::default() };
+        let end = |address| match address {
+            Address::Lid(lid) => (self.io.subnet.gid_of(lid).unwrap_or_default(), lid),
+            Address::Ip(ip) => (ip.into(), Lid(0)),
+        };
+        let (sgid, slid) = end(own.link_address());
+        let (dgid, dlid) = self.id.destination.map(end).unwrap_or_default();
+        let path = self.id.path;
+        PathRecord {
+            sgid,
+            dgid,
+            slid,
+            dlid,
+            pkey: own.pkey,
+            flow_label: path.flow_label,
+            hop_limit: if own.lid.is_some() { 0 } else { HOP_LIMIT },
+            traffic_class: path.traffic_class,
+            mtu: path.mtu,
+            packet_lifetime: path.lifetime,
+        }
     }
 
     pub(super) fn address_vector(&self) -> Result<AhAttr, Refusal> {

@@ -214,6 +214,7 @@ impl Engine<'_, '_> {
         let mut info = IdInfo::default();
         (info.space, info.local, info.peer) = (self.id.space, self.id.local, self.id.peer);
         info.device = self.id.interface.map(|own| self.io.subnet.binding(own.port));
+        info.path = self.path_record();
         info
     }
 

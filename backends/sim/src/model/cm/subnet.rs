@@ -21,6 +21,9 @@ pub(crate) trait Subnet {
 
     fn binding(&self, port: PortId) -> Binding;
 
+    /// The GID of the InfiniBand port that has `lid`.
+    fn gid_of(&self, lid: Lid) -> Option<Gid>;
+
     /// Keeps the interface's GID index from going to another address while the result lives.
     fn hold_gid(&self, own: &Interface) -> Option<Arc<()>>;
 
