@@ -1,0 +1,154 @@
+//! Links `libverbsim.so`, which has every symbol, and the stubs that bear the real sonames.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use crate::archive::Archive;
+use crate::symbols::{Export, Library};
+use crate::{Result, run};
+
+pub const MAIN: &str = "libverbsim.so";
+
+const HOOK_PREFIX: &str = "verbsim_hook_";
+const NO_EXECUTABLE_STACK: &str = ".section .note.GNU-stack,\"\",%progbits\n";
+
+pub struct Linker<'a> {
+    out: &'a Path,
+}
+
+impl<'a> Linker<'a> {
+    pub fn new(out: &'a Path) -> Self {
+        Self { out }
+    }
+
+    pub fn link_main(&self, archive: &Archive, libraries: &[Library]) -> Result<()> {
+        let exports = implemented(archive, libraries)?;
+        let hooks: Vec<&str> =
+            archive.symbols.iter().filter_map(|name| name.strip_prefix(HOOK_PREFIX)).collect();
+        let nodes: Vec<&str> = libraries.iter().flat_map(Library::nodes).collect();
+        self.write("aliases.s", &aliases(&exports, &hooks)?)?;
+        self.write("main.map", &version_script(&nodes, &exports, archive))?;
+
+        let mut cc = self.cc(MAIN);
+        cc.args(["aliases.s", "-Wl,--version-script=main.map"]);
+        // Our own calls bind inside the library, except those to hooked functions: when a program
+        // brings its own allocator, our `free` must be the one that belongs to our `malloc`.
+        if hooks.is_empty() {
+            cc.arg("-Wl,-Bsymbolic");
+        } else {
+            self.write("hooks.list", &format!("{{ {}; }};\n", hooks.join("; ")))?;
+            cc.arg("-Wl,--dynamic-list=hooks.list");
+        }
+        let roots = exports.iter().filter(|export| is_direct(export)).map(|export| &*export.name);
+        let coverage = archive.symbols.get("__llvm_profile_runtime").map(String::as_str);
+        cc.args(roots.chain(coverage).map(|name| format!("-Wl,--undefined={name}")));
+        cc.arg(&archive.path);
+        // Our threads and hooks outlive a `dlclose`. A shared libgcc would be loaded into every
+        // process, ahead of the newer one that a program may bring.
+        cc.args(["-Wl,--gc-sections,-z,nodelete,-z,defs,-z,relro,-z,now", "-static-libgcc"]);
+        cc.args(["-Wl,--as-needed", "-lpthread", "-ldl", "-lrt", "-lm"]);
+        if env::var("DEBUG")? == "false" {
+            cc.arg("-Wl,--strip-debug");
+        }
+        run(&mut cc)
+    }
+
+    /// The loader checks a program's versions against the stub, and finds the symbols behind it.
+    pub fn link_stub(&self, soname: &str, library: &Library) -> Result<()> {
+        let script: String = library.nodes().iter().map(|node| format!("{node} {{}};\n")).collect();
+        self.write("stub.map", &script)?;
+        self.write("stub.s", NO_EXECUTABLE_STACK)?;
+        let mut cc = self.cc(soname);
+        cc.args(["-nostdlib", "stub.s", "-Wl,--version-script=stub.map,-rpath,$ORIGIN"]);
+        run(cc.args(["-Wl,--no-as-needed", MAIN]))
+    }
+
+    fn cc(&self, soname: &str) -> Command {
+        let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into()));
+        cc.current_dir(self.out).args(["-shared", "-o", soname, &format!("-Wl,-soname,{soname}")]);
+        cc
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<()> {
+        Ok(fs::write(self.out.join(name), text)?)
+    }
+}
+
+/// Every export, checked against what the archive defines.
+fn implemented<'a>(archive: &Archive, libraries: &'a [Library]) -> Result<Vec<&'a Export>> {
+    let mut exports = Vec::new();
+    let mut missing = BTreeSet::new();
+    for export in libraries.iter().flat_map(|library| &library.exports) {
+        if export.is_default && !is_direct(export) && archive.symbols.contains(&export.name) {
+            return Err(format!("abi/ defines {}, which abi/symbols/ refuses", export.name).into());
+        }
+        if archive.symbols.contains(&export.target) {
+            exports.push(export);
+        } else {
+            missing.insert(export.target.as_str());
+        }
+    }
+    if !missing.is_empty() {
+        println!("cargo::warning=abi/ does not define {} of its symbols", missing.len());
+    }
+    Ok(exports)
+}
+
+/// Whether the archive's own symbol is exported, with no alias.
+fn is_direct(export: &Export) -> bool {
+    export.is_default && export.name == export.target
+}
+
+/// Assembly that gives functions their other names. `.symver` can only rename a symbol of its own
+/// object, so each name is a jump.
+fn aliases(exports: &[&Export], hooks: &[&str]) -> Result<String> {
+    let jump = match env::var("CARGO_CFG_TARGET_ARCH")?.as_str() {
+        "x86_64" => "jmp",
+        "aarch64" => "b",
+        other => return Err(format!("`verbsim run` does not support {other}").into()),
+    };
+    let function = |name: &str, target: &str| {
+        format!(
+            ".globl {name}\n.type {name},%function\n{name}: {jump} {target}\n.size {name},.-{name}\n"
+        )
+    };
+    let mut text = String::from(".text\n.p2align 2\n");
+    for (index, export) in exports.iter().filter(|export| !is_direct(export)).enumerate() {
+        let Export { name, node, target, .. } = export;
+        let (alias, at) =
+            (format!("verbsim_alias_{index}"), if export.is_default { "@@" } else { "@" });
+        text += &function(&alias, target);
+        text += &format!(".symver {alias},{name}{at}{node}\n");
+    }
+    for hook in hooks {
+        text += &function(hook, &format!("{HOOK_PREFIX}{hook}"));
+    }
+    Ok(text + NO_EXECUTABLE_STACK)
+}
+
+/// The hooks must have no version, to stand in for any of libc's. Only a symbol that the script
+/// does not match gets none, so the script names what it hides and has no `local: *`.
+fn version_script(nodes: &[&str], exports: &[&Export], archive: &Archive) -> String {
+    let direct: Vec<&Export> = exports.iter().copied().filter(|export| is_direct(export)).collect();
+    let public: BTreeSet<&String> = direct.iter().map(|export| &export.name).collect();
+    let mut script = String::new();
+    for (index, node) in nodes.iter().enumerate() {
+        script += &format!("{node} {{\n");
+        let mut globals = direct.iter().filter(|export| export.node == *node).peekable();
+        if globals.peek().is_some() {
+            script += "global:\n";
+            script.extend(globals.map(|export| format!("{};\n", export.name)));
+        }
+        if index == 0 {
+            script += "local:\nverbsim_alias_*; _ZN*; _R*; __start_*; __stop_*;\n";
+            let is_mangled = |name: &str| name.starts_with("_ZN") || name.starts_with("_R");
+            let rest =
+                archive.symbols.iter().filter(|name| !is_mangled(name) && !public.contains(name));
+            script.extend(rest.map(|name| format!("\"{name}\";\n")));
+        }
+        script += "};\n";
+    }
+    script
+}
