@@ -76,7 +76,7 @@ pub struct IdInfo {
 ///
 /// Not a stable interface: any release may change it.
 #[doc(hidden)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct PathRecord {
     pub sgid: Gid,
     pub dgid: Gid,
