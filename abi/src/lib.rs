@@ -2,4 +2,12 @@
 //! verbs rules.
 #![allow(unsafe_code)]
 
+#[macro_use]
+mod c;
+
 mod absent;
+mod convert;
+mod doorbell;
+mod entry;
+mod unacknowledged;
+mod verbs;

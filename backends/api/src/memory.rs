@@ -188,6 +188,9 @@ pub struct MrChange {
     pub access: Option<Access>,
     /// Other memory: its first byte and its length. The backend chooses the new iova.
     pub memory: Option<(*mut u8, usize)>,
+    /// Has the simulator choose the new memory's address as its iova, as every NIC does.
+    #[doc(hidden)]
+    pub iova_is_address: bool,
 }
 
 /// A registered region.

@@ -87,6 +87,12 @@ impl Profile {
         self.name
     }
 
+    /// Its maker's IEEE id. It is for verbsim's own crates; any release may change it.
+    #[doc(hidden)]
+    pub fn vendor_id(&self) -> u32 {
+        self.vendor_id
+    }
+
     /// Its features, without those whose limit has been lowered to nothing.
     pub(crate) fn advertised_caps(&self) -> DeviceCaps {
         let mut caps = self.caps;

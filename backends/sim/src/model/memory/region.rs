@@ -243,6 +243,7 @@ impl Nic {
 
         let old = core.remove_region(key).ok_or(Refusal::NoSuchObject { what: "MR" })?;
         let iova = match change.memory {
+            Some(_) if change.iova_is_address => memory.start as u64,
             Some(_) => iova.unwrap_or_else(|| core.keys.fresh_iova(memory)),
             None => old.iova,
         };

@@ -176,14 +176,17 @@ impl Core {
     pub(in crate::model) fn prepare_type_1_bind(&self, bind: &Bind<'_>) -> Result<BindRequest> {
         let mut bind = BindRequest::new(bind, WindowType::TYPE_1);
         let window = self.keys.window(bind.window).ok_or(Refusal::NoSuchObject { what: "MW" })?;
-        let region = self.keys.region(bind.region).ok_or(Refusal::NoSuchObject { what: "MR" })?;
-        let refusal = if window.kind != WindowType::TYPE_1 {
+        // Unbinding needs no region.
+        let region = self.keys.region(bind.region);
+        let refusal = if region.is_none() && bind.len > 0 {
+            Refusal::NoSuchObject { what: "MR" }
+        } else if window.kind != WindowType::TYPE_1 {
             Refusal::NotType1
-        } else if region.domain != window.domain {
+        } else if region.is_some_and(|region| region.domain != window.domain) {
             Refusal::WindowOtherPd
         } else if bind.access.contains(Access::ZERO_BASED) {
             Refusal::ZeroBasedType1
-        } else if !matches!(region.owner, Owner::Host) {
+        } else if region.is_some_and(|region| !matches!(region.owner, Owner::Host)) {
             Refusal::Unsupported { what: "windows on this kind of region" }
         } else {
             bind.rkey = window.issued.next();
