@@ -1,7 +1,10 @@
 //! What `verbsim-shm` needs to spread a fabric over processes. It is not a stable interface.
 
 use crate::Fabric;
-pub use crate::model::memory::{Backing, HostMemory, Mapping, Span, Unmapped};
+pub use crate::fabric::process_memory::{Guard, map_file};
+pub use crate::model::memory::{
+    Backing, Hold, HostMemory, Mapping, PinId, Span, Unmapped, pair_up,
+};
 
 /// Memory whose registrations are trusted.
 pub fn trusted_memory() -> Box<dyn HostMemory> {

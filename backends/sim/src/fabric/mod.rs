@@ -5,7 +5,7 @@ mod config;
 mod context;
 mod groups;
 mod network;
-mod process_memory;
+pub(crate) mod process_memory;
 mod shared;
 mod switch;
 mod watchers;

@@ -186,6 +186,7 @@ causes! {
         PastRegion { key: Key, size: u64, by: Count }
             => "{key} covers {size} bytes; this request ends {by} past it",
         Unmapped => "the registered memory is not mapped",
+        ReadOnly => "the registered memory is mapped read-only",
         NoPagingFor { op: OdpOps, qp_type: QpType }
             => "the region is paged on demand, which this device cannot do for {op} on {qp_type}",
         Paging => "its pages are still being faulted in",

@@ -10,7 +10,7 @@ use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use verbsim_api::Result;
 
 use crate::model::{HostMemory, Mapping, Span, Unmapped};
-use system::Guard;
+pub use system::{Guard, map_file};
 
 /// The model's page.
 const PAGE: usize = 4096;
@@ -85,7 +85,7 @@ impl HostMemory for ProcessMemory {
         range: (u64, usize),
         writable: bool,
     ) -> Result<Box<dyn Mapping>> {
-        system::map_file(fd, range, writable)
+        map_file(fd, range, writable)
     }
 }
 

@@ -9,10 +9,11 @@ use windows_sys::Win32::System::Threading::GetCurrentProcess;
 use crate::model::{Mapping, Unmapped};
 
 /// Copies through the kernel, which answers a bad address on either side with an error.
-pub(super) struct Guard;
+pub struct Guard;
 
 impl Guard {
-    pub fn new() -> Result<Self> {
+    /// Never fails.
+    pub fn new() -> std::io::Result<Self> {
         Ok(Self)
     }
 
@@ -33,7 +34,8 @@ impl Guard {
     }
 }
 
-pub(super) fn map_file(_: i32, _: (u64, usize), _: bool) -> Result<Box<dyn Mapping>> {
+/// Always fails.
+pub fn map_file(_: i32, _: (u64, usize), _: bool) -> Result<Box<dyn Mapping>> {
     Err(Error::new(Errno::EOPNOTSUPP, "Windows has no dma-bufs"))
 }
 

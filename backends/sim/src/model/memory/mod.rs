@@ -1,6 +1,7 @@
 //! Registered memory: the model's only way to the host's, and payloads that point into it.
 
 mod device;
+mod host;
 mod keys;
 mod overlap;
 mod paging;
@@ -12,41 +13,24 @@ use smallvec::SmallVec;
 use verbsim_api::Result;
 
 pub(super) use device::DeviceMemory;
+pub use host::{Hold, HostMemory, Mapping, Unmapped};
 pub(super) use keys::{Key, Keys, Scope};
 pub(super) use window::BindRequest;
 
-/// The memory is not there.
-#[derive(Clone, Copy, Debug)]
-pub struct Unmapped;
+/// The host's name for the pages that it pinned for one registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PinId(pub u32);
 
-/// A file's pages in host memory, which stay there until it is dropped.
-pub trait Mapping: Send {
-    fn start(&self) -> usize;
-}
-
-/// Host memory. The model passes only spans that it has just resolved through a live key, and
-/// never a void one.
-pub trait HostMemory: Send {
-    fn read(&mut self, from: Span, into: &mut [u8]) -> Result<(), Unmapped>;
-    fn write(&mut self, from: &[u8], to: Span) -> Result<(), Unmapped>;
-    /// The spans are equally long, and may overlap.
-    fn copy(&mut self, from: Span, to: Span) -> Result<(), Unmapped>;
-    /// Called before any span that is not pinned is used.
-    fn expect_unpinned(&mut self) -> Result<()>;
-    fn map_file(
-        &mut self,
-        fd: i32,
-        range: (u64, usize),
-        writable: bool,
-    ) -> Result<Box<dyn Mapping>>;
-    /// Hands over the ranges whose pages the host has taken away since the last call.
-    fn drain_invalidations(&mut self, _each: &mut dyn FnMut(Span)) {}
+impl PinId {
+    /// No pin is needed: whoever owns the memory keeps it at its address.
+    pub const NONE: Self = Self(u32::MAX);
 }
 
 /// What keeps a span's memory there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
-    Pinned,
+    /// A pin, which keeps the pages even if their addresses come to mean others.
+    Pinned(PinId),
     /// A file, which may shrink.
     File,
     /// Nothing does: it belongs to the on-demand region with this key.
@@ -58,20 +42,26 @@ pub enum Backing {
 /// A range of host memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
+    /// The address that its first byte had when it was registered.
     pub start: usize,
+    /// Its length in bytes.
     pub len: usize,
+    /// What keeps it there.
     pub backing: Backing,
 }
 
 impl Span {
+    /// Memory that stays at its address.
     pub fn pinned(start: usize, len: usize) -> Self {
-        Self { start, len, backing: Backing::Pinned }
+        Self { start, len, backing: Backing::Pinned(PinId::NONE) }
     }
 
+    /// Whether copies to and from it always succeed.
     pub fn is_pinned(self) -> bool {
-        self.backing == Backing::Pinned
+        matches!(self.backing, Backing::Pinned(_))
     }
 
+    /// Whether it belongs to an on-demand region.
     pub fn is_paged(self) -> bool {
         matches!(self.backing, Backing::Paged(_))
     }
@@ -80,7 +70,8 @@ impl Span {
         Self { start: self.start + offset, len, ..self }
     }
 
-    fn split_off_front(&mut self, len: usize) -> Self {
+    /// Removes the first `len` bytes, and returns them.
+    pub fn split_off_front(&mut self, len: usize) -> Self {
         let front = self.part(0, len);
         *self = self.part(len, self.len - len);
         front
@@ -118,41 +109,41 @@ impl Data {
 
     /// Copies the data into `targets`, whose lengths add up to its own, in ascending order.
     pub fn place(&self, targets: &[Span], memory: &mut dyn HostMemory) -> Result<(), Unmapped> {
-        let sources = match self {
-            Self::Owned(bytes) => return place_bytes(bytes, targets, memory),
-            Self::Gather(sources) => sources,
-        };
-        let mut sources = sources.iter().copied();
-        let mut source = Span::pinned(0, 0);
-        for &(mut target) in targets {
-            while target.len > 0 {
-                if source.len == 0 {
-                    source = sources.next().ok_or(Unmapped)?;
-                }
-                let len = source.len.min(target.len);
-                let (from, to) = (source.split_off_front(len), target.split_off_front(len));
-                if to.backing != Backing::Void {
-                    memory.copy(from, to)?;
-                }
-            }
+        match self {
+            Self::Owned(bytes) => memory.scatter(bytes, targets),
+            Self::Gather(sources) => memory.copy_all(sources, targets),
         }
-        Ok(())
     }
+}
+
+/// Cuts two lists that hold equally many bytes into pairs of equally long spans.
+#[inline]
+pub fn pair_up(
+    sources: &[Span],
+    targets: &[Span],
+    mut each: impl FnMut(Span, Span) -> Result<(), Unmapped>,
+) -> Result<(), Unmapped> {
+    let mut sources = sources.iter().copied();
+    let mut source = Span::pinned(0, 0);
+    for &(mut target) in targets {
+        while target.len > 0 {
+            if source.len == 0 {
+                source = sources.next().ok_or(Unmapped)?;
+            }
+            let len = source.len.min(target.len);
+            each(source.split_off_front(len), target.split_off_front(len))?;
+        }
+    }
+    Ok(())
 }
 
 /// Copies `bytes` into `targets`, whose lengths add up to its own.
 pub(crate) fn place_bytes(
-    mut bytes: &[u8],
+    bytes: &[u8],
     targets: &[Span],
     memory: &mut dyn HostMemory,
 ) -> Result<(), Unmapped> {
-    for &target in targets {
-        let part = bytes.split_off(..target.len).ok_or(Unmapped)?;
-        if target.backing != Backing::Void {
-            memory.write(part, target)?;
-        }
-    }
-    Ok(())
+    memory.scatter(bytes, targets)
 }
 
 /// Appends what `sources` hold to `bytes`.
@@ -161,12 +152,7 @@ pub(crate) fn append_bytes(
     bytes: &mut Vec<u8>,
     memory: &mut dyn HostMemory,
 ) -> Result<(), Unmapped> {
-    for &source in sources {
-        let start = bytes.len();
-        bytes.resize(start + source.len, 0);
-        if source.backing != Backing::Void {
-            memory.read(source, &mut bytes[start..])?;
-        }
-    }
-    Ok(())
+    let start = bytes.len();
+    bytes.resize(start + sources.iter().map(|source| source.len).sum::<usize>(), 0);
+    memory.gather(sources, &mut bytes[start..])
 }

@@ -46,7 +46,8 @@ impl PageTable {
         self.pages.get(&number).filter(|page| page.is_writable || !writes)?.usable_from
     }
 
-    /// Brings in those of the span's pages that are missing, and counts them.
+    /// Brings in those of the span's pages that are missing, and counts them. One that the host
+    /// has read-only comes in as such.
     fn map(
         &mut self,
         span: Span,
@@ -57,20 +58,33 @@ impl PageTable {
         for number in self.numbers(span) {
             if self.usable_from(number, page.is_writable).is_none() {
                 let start = span.start.max(number << self.shift);
-                memory.read(Span { start, len: 1, ..span }, &mut [0])?;
-                self.pages.insert(number, page);
-                *count += 1;
+                let is_writable = memory.fault(Span { start, len: 1, ..span }, page.is_writable)?;
+                if self.usable_from(number, is_writable).is_none() {
+                    self.pages.insert(number, Page { is_writable, ..page });
+                    *count += 1;
+                }
             }
         }
         Ok(())
     }
 
     /// Brings in the span's pages that the CPU has, and counts them.
-    fn snapshot(&mut self, span: Span, at: Time, count: &mut u64) {
+    fn snapshot(
+        &mut self,
+        span: Span,
+        at: Time,
+        memory: &mut dyn HostMemory,
+        count: &mut u64,
+    ) -> Result<(), Unmapped> {
+        let on_cpu = Page { is_writable: self.is_writable, usable_from: None };
+        memory.resident(span, &mut |part| {
+            self.numbers(part).for_each(|number| _ = self.pages.entry(number).or_insert(on_cpu));
+        })?;
         for (_, page) in self.pages.range_mut(self.numbers(span)) {
             *count += u64::from(page.usable_from.is_none());
             page.usable_from.get_or_insert(at);
         }
+        Ok(())
     }
 }
 
@@ -163,9 +177,12 @@ impl Core {
         for span in self.keys.local(scope, &[sge], (0, sge.len), Access::empty())? {
             match self.keys.table_mut(span) {
                 Some(table) if advice == Advice::PREFETCH_NO_FAULT => {
-                    table.snapshot(span, at, count)
+                    table.snapshot(span, at, &mut *io.memory, count)?;
                 }
-                Some(table) => table.map(span, page, &mut *io.memory, count)?,
+                Some(table) => {
+                    table.map(span, page, &mut *io.memory, count)?;
+                    self.keys.usable_from(&[span], page.is_writable).ok_or(Why::ReadOnly)?;
+                }
                 None => {}
             }
         }

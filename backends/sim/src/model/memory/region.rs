@@ -7,7 +7,7 @@ use verbsim_api::{
 
 use super::keys::{Key, PAGE, Scope, index_of, offset_within};
 use super::paging::PageTable;
-use super::{Backing, Mapping, Span};
+use super::{Backing, Hold, Mapping, PinId, Span};
 use crate::model::cause::{Refusal, Why};
 use crate::model::{Core, Io, Nic, check_room};
 
@@ -17,7 +17,7 @@ const EVERY_ADDRESS: Span = Span { start: 0, len: usize::MAX, backing: Backing::
 
 /// Whose memory a region covers.
 pub(super) enum Owner {
-    Host,
+    Host(Option<Box<dyn Hold>>),
     Device(DmHandle),
     File { _mapping: Box<dyn Mapping> },
     Nobody,
@@ -62,6 +62,18 @@ impl Region {
 fn check_only(access: Access, allowed: Access, what: &'static str) -> Result<(), Refusal> {
     let access = access - allowed;
     if access.is_empty() { Ok(()) } else { Err(Refusal::AccessNotFor { access, what }) }
+}
+
+/// Linux counts `MW_BIND`, since a window may grant more than its region.
+fn pins_for_writing(access: Access) -> bool {
+    access.intersects(Access::LOCAL_WRITE | Access::MW_BIND)
+}
+
+fn take_hold(io: &mut Io, memory: Span, access: Access) -> Result<Option<Box<dyn Hold>>> {
+    match access.contains(Access::ON_DEMAND) {
+        true => Ok(io.memory.watch(memory)),
+        false => io.memory.pin(memory, pins_for_writing(access)),
+    }
 }
 
 impl Core {
@@ -122,7 +134,7 @@ impl Core {
         Ok(match init.source {
             MrSource::Host(start) => {
                 let (memory, iova) = self.host_memory(start, init)?;
-                (memory, Owner::Host, iova)
+                (memory, Owner::Host(None), iova)
             }
             MrSource::DmaBuf { fd, offset } if verbs.dmabuf_mr => {
                 check_only(access, Access::FULL | OPTIONAL_ACCESS, "a dma-buf")?;
@@ -164,10 +176,11 @@ impl Core {
     }
 
     fn insert_region(&mut self, mut region: Region) -> MrInfo {
-        if matches!(region.owner, Owner::Host) {
+        if let Owner::Host(hold) = &region.owner {
+            let pin = hold.as_ref().map_or(PinId::NONE, |hold| hold.pin());
             let is_paged = region.access.contains(Access::ON_DEMAND);
             region.memory.backing =
-                if is_paged { Backing::Paged(region.key) } else { Backing::Pinned };
+                if is_paged { Backing::Paged(region.key) } else { Backing::Pinned(pin) };
             region.pages = is_paged.then(|| PageTable::new(region.access));
             if is_paged {
                 self.keys.on_demand.insert(region.memory, region.key);
@@ -199,8 +212,8 @@ impl Nic {
         let is_null = matches!(init.source, MrSource::Null);
         let access = if is_null { Access::LOCAL_WRITE } else { init.access };
         core.check_access(access)?;
-        let (memory, owner, iova) = core.find_memory(io, init)?;
-        if let (Some(iova), Owner::Host | Owner::File { .. }) = (iova, &owner) {
+        let (memory, mut owner, iova) = core.find_memory(io, init)?;
+        if let (Some(iova), Owner::Host(_) | Owner::File { .. }) = (iova, &owner) {
             if iova % PAGE != memory.start as u64 % PAGE {
                 return Err(Refusal::IovaOffset { iova }.into());
             }
@@ -210,7 +223,11 @@ impl Nic {
             io.memory.expect_unpinned()?;
         }
         check_room("MRs", core.keys.regions.len(), core.profile.limits.max_mr)?;
-        let (domain, key) = (core.pds.get(pd)?.domain(pd), core.keys.fresh_key()?);
+        let domain = core.pds.get(pd)?.domain(pd);
+        if let Owner::Host(hold) = &mut owner {
+            *hold = take_hold(io, memory, access)?;
+        }
+        let key = core.keys.fresh_key()?;
         let iova = iova.unwrap_or_else(|| core.keys.fresh_iova(memory));
         let region = Region { key, domain, access, iova, memory, owner, pages: None, windows: 0 };
         Ok(core.insert_region(region))
@@ -219,7 +236,7 @@ impl Nic {
     pub fn rereg_mr(&mut self, io: &mut Io, mr: MrHandle, change: &MrChange) -> Result<MrInfo> {
         let core = &mut self.core;
         let old = core.find_region(mr)?;
-        if !matches!(old.owner, Owner::Host) {
+        if !matches!(old.owner, Owner::Host(_)) {
             return Err(Refusal::NotHostMemory.into());
         }
         if change.pd.is_none() && change.access.is_none() && change.memory.is_none() {
@@ -240,6 +257,11 @@ impl Nic {
         }
         let domain = change.pd.map(|pd| core.pds.get(pd).map(|found| found.domain(pd)));
         let (domain, key) = (domain.transpose()?.unwrap_or(old.domain), old.key);
+        // As on mlx5, the old pages stay unless the change needs others, and until those are pinned.
+        let keeps_pages = change.memory.is_none()
+            && !(access ^ old.access).contains(Access::ON_DEMAND)
+            && (pins_for_writing(old.access) || !pins_for_writing(access));
+        let hold = (!keeps_pages).then(|| take_hold(io, memory, access)).transpose()?;
 
         let old = core.remove_region(key).ok_or(Refusal::NoSuchObject { what: "MR" })?;
         let iova = match change.memory {
@@ -247,7 +269,8 @@ impl Nic {
             Some(_) => iova.unwrap_or_else(|| core.keys.fresh_iova(memory)),
             None => old.iova,
         };
-        Ok(core.insert_region(Region { domain, access, iova, memory, ..old }))
+        let owner = hold.map_or(old.owner, Owner::Host);
+        Ok(core.insert_region(Region { domain, access, iova, memory, owner, ..old }))
     }
 
     pub fn dereg_mr(&mut self, mr: MrHandle) -> Result<()> {

@@ -186,7 +186,7 @@ impl Core {
             Refusal::WindowOtherPd
         } else if bind.access.contains(Access::ZERO_BASED) {
             Refusal::ZeroBasedType1
-        } else if region.is_some_and(|region| !matches!(region.owner, Owner::Host)) {
+        } else if region.is_some_and(|region| !matches!(region.owner, Owner::Host(_))) {
             Refusal::Unsupported { what: "windows on this kind of region" }
         } else {
             bind.rkey = window.issued.next();

@@ -64,7 +64,7 @@ impl Engine<'_> {
         if self.core.keys.usable_from(spans, writes).is_none() {
             self.core.fault(self.io, spans)?;
         }
-        match self.core.keys.usable_from(spans, writes).ok_or(Why::Unmapped)? {
+        match self.core.keys.usable_from(spans, writes).ok_or(Why::ReadOnly)? {
             at if at > self.io.now => Err(Denied::Until(at)),
             _ => Ok(()),
         }
