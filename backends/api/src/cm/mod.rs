@@ -126,4 +126,10 @@ pub trait Manager: Send + Sync {
     fn leave_multicast(&self, _id: IdHandle, _group: IpAddr) -> Result<()> {
         unsupported("leave_multicast")
     }
+
+    /// Queues an event of the caller's own for the id, behind those that its channel has.
+    #[doc(hidden)]
+    fn write_event(&self, _id: IdHandle, _kind: EventKind, _status: i32, _tag: Tag) -> Result<()> {
+        unsupported("write_cm_event")
+    }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use verbsim_api::cm::{
-    ChannelHandle, ConnParam, Event, IdHandle, IdInfo, IdOption, JoinKind, Manager, PortSpace,
+    self, ChannelHandle, ConnParam, Event, IdHandle, IdInfo, IdOption, JoinKind, Manager, PortSpace,
 };
 use verbsim_api::{Errno, Error, EventKind, LinkLayer, QpAttr, QpState, Result, Tag, WatchId};
 
@@ -191,5 +191,9 @@ impl Manager for SimManager {
 
     fn leave_multicast(&self, id: IdHandle, group: IpAddr) -> Result<()> {
         self.on_id("leave_multicast", id, |id| id.leave(group))
+    }
+
+    fn write_event(&self, id: IdHandle, kind: cm::EventKind, status: i32, tag: Tag) -> Result<()> {
+        self.slow("write_cm_event", |cm, io| cm.drive(io, id, |id| id.write(kind, status, tag)))
     }
 }

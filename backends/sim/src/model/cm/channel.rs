@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use verbsim_api::cm::{ChannelHandle, Event, EventKind, IdHandle};
-use verbsim_api::{Error, Result};
+use verbsim_api::{Error, Result, Tag};
 
 use super::cause::Refusal;
 use super::queue::Queue;
@@ -104,6 +104,13 @@ impl Engine<'_, '_> {
         if is_due && !self.id.is_anonymous {
             self.cm.enqueue(self.id.channel, event);
         }
+    }
+
+    /// Queues an event of the program's own, in any state.
+    pub fn write(&mut self, kind: EventKind, status: i32, tag: Tag) {
+        let mut event = self.event(kind);
+        (event.status, event.tag) = (status, tag);
+        self.cm.enqueue(self.id.channel, event);
     }
 
     pub(super) fn raise_plain(&mut self, kind: EventKind) {
