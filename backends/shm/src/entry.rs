@@ -1,39 +1,89 @@
 //! How a command gets into a fabric.
 
-use std::process::ExitCode;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
 
-use verbsim_api::Result;
+use verbsim_api::{Errno, Error, Result};
 
-use crate::Settings;
+use crate::line::Line;
+use crate::protocol::Role;
+use crate::socket::{self, Socket};
+use crate::{Settings, hub};
+
+pub(crate) const VARIABLE: &str = "VERBSIM_FABRIC";
+const LONGEST_NAME: usize = 64;
+/// A hub that is just starting or just ending is tried again.
+const TRIES: u32 = 500;
+const PAUSE: Duration = Duration::from_millis(10);
+/// Descriptors for the ticket, above those that programs and scripts choose for themselves.
+const HIGH_DESCRIPTORS: [i32; 3] = [700, 100, 10];
 
 /// A place in a fabric. The fabric lasts while this process, or one that it starts, does.
-pub struct Ticket(String);
+pub struct Ticket {
+    address: String,
+    /// It stays open across `exec`.
+    _hold: OwnedFd,
+}
 
 impl Ticket {
     /// The variable that leads programs to the fabric.
     pub fn variable(&self) -> (&'static str, &str) {
-        ("VERBSIM_FABRIC", &self.0)
+        (VARIABLE, &self.address)
     }
 }
 
 /// Joins the fabric called `name`, and starts it if need be; with no name, starts a private one.
 /// A fabric that runs with other `settings` is refused, and `None` takes it as it is.
-pub fn enter(_name: Option<&str>, settings: Option<&Settings>) -> Result<Ticket> {
-    let settings = settings.cloned().unwrap_or_default();
-    let mut words = vec![settings.privileged.to_string(), settings.enforces_memlock.to_string()];
-    for device in settings.devices {
-        verbsim_sim::Profile::named(&device.profile)?;
-        words.push(format!("{}={}", device.name, device.profile));
+pub fn enter(name: Option<&str>, settings: Option<&Settings>) -> Result<Ticket> {
+    let address = address_of(name)?;
+    let role = Role::Command(settings.cloned());
+    let which = name.map_or("the fabric".into(), |name| format!("fabric {name:?}"));
+    let mut last = Error::from_errno(Errno::ETIMEDOUT);
+    for _ in 0..TRIES {
+        match try_entering(&address, &role) {
+            Ok(hold) => return Ok(Ticket { address, _hold: hold }),
+            Err(error) => last = error,
+        }
+        if !matches!(last.errno(), Errno::EADDRINUSE | Errno::ENODEV) {
+            break;
+        }
+        std::thread::sleep(PAUSE);
     }
-    Ok(Ticket(words.join(",")))
+    Err(Error::new(last.errno(), format!("cannot join {which}: {last}")))
 }
 
-/// Whether [`enter`] started this process, which must then call [`serve`] and nothing else.
-pub fn is_hub() -> bool {
-    false
+fn address_of(name: Option<&str>) -> Result<String> {
+    let user = rustix::process::geteuid().as_raw();
+    let Some(name) = name else {
+        return Ok(format!("verbsim/{user}/#{:016x}", RandomState::new().hash_one(())));
+    };
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+    if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_plain) {
+        let rule = format!("1 to {LONGEST_NAME} letters, digits, dots, dashes or underscores");
+        return Err(Error::new(Errno::EINVAL, format!("a fabric's name has {rule}, not {name:?}")));
+    }
+    Ok(format!("verbsim/{user}/{name}"))
 }
 
-/// Runs a fabric's hub until nobody needs it.
-pub fn serve() -> ExitCode {
-    ExitCode::FAILURE
+fn try_entering(address: &str, role: &Role) -> Result<OwnedFd> {
+    let line = Line::new(match Socket::connect(address) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => start_hub(address)?,
+        connected => connected?,
+    });
+    line.introduce::<()>(role)?;
+    let copy = |&least: &i32| rustix::io::fcntl_dupfd_cloexec(&line, least).ok();
+    let hold =
+        HIGH_DESCRIPTORS.iter().find_map(copy).ok_or(io::Error::from(rustix::io::Errno::MFILE))?;
+    rustix::io::fcntl_setfd(&hold, rustix::io::FdFlags::empty()).map_err(io::Error::from)?;
+    Ok(hold)
+}
+
+/// Connects first, so that the hub has a client whose end it can see, whatever happens next.
+fn start_hub(address: &str) -> io::Result<Socket> {
+    let listener = socket::listen(address)?;
+    let socket = Socket::connect(address)?;
+    hub::start(listener)?;
+    Ok(socket)
 }

@@ -1,11 +1,31 @@
 //! The fabric between processes. It serves `verbsim run`, and is not a stable interface.
+//!
+//! Each process that opens a device is a [`Member`], and runs the model for its own objects. Members
+//! send each other packets through rings in shared memory. One *hub* process plays the kernel: it
+//! hands out QP numbers and rings, runs rdma_cm, and tells the others when a member has ended.
 #![cfg(target_os = "linux")]
 
 mod entry;
+mod hub;
+mod line;
+mod manager;
 mod member;
 pub mod memory;
+mod process;
+mod protocol;
 mod settings;
+mod shared;
+mod socket;
+mod topology;
+mod uplink;
 
-pub use entry::{Ticket, enter, is_hub, serve};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use entry::{Ticket, enter};
+pub use hub::{is_hub, serve};
 pub use member::{DeviceInfo, Member};
 pub use settings::{DeviceSettings, Settings};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,7 +1,10 @@
 //! What `verbsim-shm` needs to spread a fabric over processes. It is not a stable interface.
 
-use crate::Fabric;
 pub use crate::fabric::process_memory::{Guard, map_file};
+pub use crate::fabric::remote::{
+    Answer, Incoming, MemberId, News, Node, Pressure, Question, Registry, Rest, Uplink,
+};
+pub use crate::model::Block;
 pub use crate::model::memory::{
     Backing, Hold, HostMemory, Mapping, PinId, Span, Unmapped, pair_up,
 };
@@ -9,10 +12,4 @@ pub use crate::model::memory::{
 /// Memory whose registrations are trusted.
 pub fn trusted_memory() -> Box<dyn HostMemory> {
     Box::new(crate::fabric::ProcessMemory::default())
-}
-
-/// Has a new fabric reach memory through `memory`.
-pub fn with_memory(fabric: Fabric, memory: Box<dyn HostMemory>) -> Fabric {
-    fabric.set_memory(memory);
-    fabric
 }

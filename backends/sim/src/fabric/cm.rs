@@ -4,11 +4,10 @@ mod carrier;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use verbsim_api::cm::{
     self, ChannelHandle, ConnParam, Event, IdHandle, IdInfo, IdOption, JoinKind, Manager, PortSpace,
 };
@@ -16,7 +15,7 @@ use verbsim_api::{Errno, Error, EventKind, LinkLayer, QpAttr, QpState, Result, T
 
 pub(super) use carrier::Managers;
 
-use super::shared::Shared;
+use super::shared::{Shared, lock};
 use super::watchers::Awaited;
 use super::world::World;
 use crate::model::cm::{Cm, Engine, Io};
@@ -28,7 +27,12 @@ pub(super) fn open(shared: &Arc<Shared>, nic: u32) -> Result<Box<dyn Manager>> {
         let error = Error::new(Errno::EOPNOTSUPP, "this device has no rdma_cm");
         return Err(error.in_call("create_event_channel"));
     }
-    Ok(Box::new(SimManager { shared: Arc::clone(shared), nic, host, channels: Mutex::default() }))
+    Ok(open_unchecked(shared, nic, host))
+}
+
+/// The same, even if the device has no rdma_cm. Ids then find no device, as on such a machine.
+pub(super) fn open_unchecked(shared: &Arc<Shared>, nic: u32, host: usize) -> Box<dyn Manager> {
+    Box::new(SimManager { shared: Arc::clone(shared), nic, host, channels: Mutex::default() })
 }
 
 struct SimManager {
@@ -68,7 +72,8 @@ impl SimManager {
 
 impl Drop for SimManager {
     fn drop(&mut self) {
-        for channel in std::mem::take(self.channels.get_mut()) {
+        let channels = std::mem::take(&mut *lock(&self.channels));
+        for channel in channels {
             self.shared.with(|w| w.with_cm(self.host, |cm, io| cm.close_channel(io, channel)));
         }
     }
@@ -86,13 +91,13 @@ impl Manager for SimManager {
 
     fn create_channel(&self) -> Result<ChannelHandle> {
         let channel = self.slow("create_event_channel", |cm, _| Ok(cm.create_channel()))?;
-        self.channels.lock().insert(channel);
+        lock(&self.channels).insert(channel);
         Ok(channel)
     }
 
     fn destroy_channel(&self, channel: ChannelHandle) -> Result<()> {
         self.slow("destroy_event_channel", |cm, io| cm.destroy_channel(io, channel))?;
-        self.channels.lock().remove(&channel);
+        lock(&self.channels).remove(&channel);
         Ok(())
     }
 

@@ -60,6 +60,15 @@ impl SimContext {
         self.call(call, |world| work(&mut world.nics[self.nic as usize], &mut world.io))
     }
 
+    /// A verb that takes a QP or SRQ number.
+    fn numbered<T>(
+        &self,
+        call: &'static str,
+        work: impl FnOnce(&mut Nic) -> Result<T>,
+    ) -> Result<T> {
+        self.call(call, |world| world.provide_number(self.nic).and_then(|()| work(self.nic(world))))
+    }
+
     /// A verb that can race with posted work. Any thread may call one, so that handles drop anywhere.
     fn slow<T>(
         &self,
@@ -292,15 +301,30 @@ unsafe impl Verbs for SimContext {
         max: usize,
         each: &mut dyn FnMut(Completion),
     ) -> Result<usize> {
-        self.look("poll_cq", |count| *count > 0, |nic| nic.poll_cq(cq, max, each))
+        let (count, is_in_vain) = self.call("poll_cq", |world| {
+            world.check_driver()?;
+            let mut count = self.nic(world).poll_cq(cq, max, each)?;
+            if count == 0 && world.help_poll() {
+                count = self.nic(world).poll_cq(cq, max, each)?;
+            }
+            if count > 0 { world.note_activity() } else { world.idle() }?;
+            Ok((count, world.is_polling_in_vain(count > 0)))
+        })?;
+        if is_in_vain {
+            std::thread::yield_now();
+        }
+        Ok(count)
     }
 
     unsafe fn req_notify_cq(&self, cq: CqHandle, arm: Arm) -> Result<()> {
-        self.instant("req_notify_cq", |nic| nic.req_notify_cq(cq, arm))
+        self.call("req_notify_cq", |world| {
+            world.expect_sleep();
+            self.nic(world).req_notify_cq(cq, arm)
+        })
     }
 
     unsafe fn create_srq(&self, pd: PdHandle, init: &SrqInit) -> Result<SrqHandle> {
-        self.instant("create_srq", |nic| nic.create_srq(pd, init))
+        self.numbered("create_srq", |nic| nic.create_srq(pd, init))
     }
 
     unsafe fn modify_srq(&self, srq: SrqHandle, change: &SrqChange) -> Result<()> {
@@ -336,9 +360,10 @@ unsafe impl Verbs for SimContext {
     }
 
     fn open_xrcd(&self, init: &XrcdInit<'_>) -> Result<XrcdHandle> {
-        self.instant("open_xrcd", |nic| {
+        self.call("open_xrcd", |world| {
             let file = init.file.map(|file| FileId::from_file(file.try_clone()?)).transpose()?;
-            nic.open_xrcd(self.id, init, file)
+            let domain = world.find_domain(self.nic, init, file.as_ref())?;
+            self.nic(world).open_xrcd(self.id, domain, file)
         })
     }
 
@@ -347,11 +372,14 @@ unsafe impl Verbs for SimContext {
     }
 
     unsafe fn create_qp(&self, init: &QpInit) -> Result<QpInfo> {
-        self.instant("create_qp", |nic| nic.create_qp(self.id, init))
+        self.numbered("create_qp", |nic| nic.create_qp(self.id, init))
     }
 
     unsafe fn open_qp(&self, xrcd: XrcdHandle, qpn: Qpn, tag: Tag) -> Result<QpInfo> {
-        self.instant("open_qp", |nic| nic.open_qp(xrcd, qpn, tag))
+        self.call("open_qp", |world| {
+            world.copy_target(self.nic, qpn);
+            self.nic(world).open_qp(xrcd, qpn, tag)
+        })
     }
 
     unsafe fn dct_number(&self, qp: QpHandle) -> Result<Qpn> {
@@ -403,7 +431,7 @@ unsafe impl Verbs for SimContext {
     }
 
     unsafe fn create_wq(&self, pd: PdHandle, init: &WqInit) -> Result<WqInfo> {
-        self.instant("create_wq", |nic| nic.create_wq(pd, init))
+        self.numbered("create_wq", |nic| nic.create_wq(pd, init))
     }
 
     unsafe fn modify_wq(&self, wq: WqHandle, change: &WqChange) -> Result<()> {

@@ -20,7 +20,8 @@ pub(super) struct Groups {
 }
 
 /// A group that the subnet administrator knows.
-struct Joined {
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(super) struct Joined {
     lid: Lid,
     /// The joins, send-only ones too, that keep it alive.
     joins: usize,
@@ -59,6 +60,21 @@ impl Groups {
             self.free_lids.insert(joined.lid);
             self.joined.remove(&group);
         }
+    }
+
+    /// The groups that differ from `known`; `None` for one that has ended.
+    pub fn changes_since(&self, known: &BTreeMap<Gid, Joined>) -> Vec<(Gid, Option<Joined>)> {
+        let groups: BTreeSet<&Gid> = self.joined.keys().chain(known.keys()).collect();
+        let changed = groups.into_iter().filter(|group| self.joined.get(group) != known.get(group));
+        changed.map(|group| (*group, self.joined.get(group).cloned())).collect()
+    }
+
+    /// Takes over what a subnet administrator in another process has decided.
+    pub fn set(&mut self, group: Gid, joined: Option<Joined>) {
+        match joined {
+            Some(joined) => self.joined.insert(group, joined),
+            None => self.joined.remove(&group),
+        };
     }
 
     fn carries(&self, group: Gid, packet: &Packet, to: PortId) -> bool {

@@ -6,6 +6,7 @@ mod context;
 mod groups;
 mod network;
 pub(crate) mod process_memory;
+pub(crate) mod remote;
 mod shared;
 mod switch;
 mod watchers;
@@ -35,10 +36,6 @@ impl Fabric {
     /// A seeded fabric with the default settings.
     pub fn new(seed: u64) -> Self {
         Self { shared: Shared::seeded(&Self::builder().seed(seed)) }
-    }
-
-    pub(crate) fn set_memory(&self, memory: Box<dyn crate::model::HostMemory>) {
-        self.shared.with(|world| world.io.memory = memory);
     }
 
     /// Starts a fabric with other settings.

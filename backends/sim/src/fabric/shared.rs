@@ -1,13 +1,12 @@
 //! The fabric's lock, and how its time passes in each mode.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use verbsim_api::{Errno, Error, Result, WatchId, park_until_done};
 
 use super::FabricBuilder;
@@ -23,6 +22,8 @@ const LAST_IDLE_STEP: Duration = Duration::from_micros(10);
 const YIELDS_PER_IDLE_STEP: u32 = 16;
 /// The most events that one call handles to catch up with the wall clock.
 const CATCH_UP_EVENTS: usize = 256;
+/// How often a thread that always has work gives up its core for those that wait for the lock.
+const YIELDS_FOR_WAITERS: usize = 64;
 
 pub(super) enum Clock {
     Virtual(VirtualClock),
@@ -44,13 +45,33 @@ pub(super) struct VirtualClock {
 pub(super) struct WallClock {
     /// One moment, on both clocks.
     anchor: (Instant, Time),
+    /// The wall clock when the lock was taken.
+    pub last_reading: Time,
     /// When the background thread will wake by itself.
-    wakes_at: Option<Time>,
+    pub wakes_at: Option<Time>,
     is_closed: bool,
 }
 
+impl WallClock {
+    fn starting_at(time: Time) -> Self {
+        Self {
+            anchor: (Instant::now(), time),
+            last_reading: time,
+            wakes_at: None,
+            is_closed: false,
+        }
+    }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The locks are std's, which keep no table of their own that a `fork` could catch locked.
 struct Locked {
     world: Mutex<World>,
+    /// The threads that wait for `world`.
+    waiters: AtomicUsize,
     has_earlier_event: Condvar,
 }
 
@@ -62,6 +83,7 @@ impl Shared {
     fn new(world: World) -> Arc<Self> {
         Arc::new(Self(Arc::new(Locked {
             world: Mutex::new(world),
+            waiters: AtomicUsize::new(0),
             has_earlier_event: Condvar::new(),
         })))
     }
@@ -77,27 +99,38 @@ impl Shared {
         Self::new(World::new(settings, Clock::Virtual(clock)))
     }
 
+    /// A fabric on the wall clock, whose thread is the caller's to provide.
+    pub fn undriven(settings: &FabricBuilder, age: Duration) -> Arc<Self> {
+        Self::new(World::new(settings, Clock::Wall(WallClock::starting_at(Time::ZERO + age))))
+    }
+
     pub fn threaded(settings: &FabricBuilder) -> Result<Arc<Self>> {
-        let clock =
-            WallClock { anchor: (Instant::now(), Time::ZERO), wakes_at: None, is_closed: false };
-        let shared = Self::new(World::new(settings, Clock::Wall(clock)));
+        let shared = Self::undriven(settings, Duration::ZERO);
         let locked = Arc::clone(&shared.0);
         thread::Builder::new().name("verbsim-fabric".into()).spawn(move || locked.keep_time())?;
         Ok(shared)
     }
 
     pub fn with<R>(&self, work: impl FnOnce(&mut World) -> R) -> R {
-        let mut world = self.0.world.lock();
+        let mut world = self.0.lock();
         world.catch_up();
         let result = work(&mut world);
         world.settle();
+        world.hurry();
         if world.has_event_before_wake_up() {
-            self.0.has_earlier_event.notify_one();
+            match &mut world.remote {
+                Some(remote) => remote.wake_thread(),
+                None => self.0.has_earlier_event.notify_one(),
+            }
         }
         let woken = std::mem::take(&mut world.watchers.woken);
         drop(world);
         woken.into_iter().for_each(Waker::wake);
         result
+    }
+
+    pub fn let_others_in(&self) {
+        self.0.let_others_in();
     }
 
     /// Starts a watch. `left` says what is left to wait for, if anything is.
@@ -145,7 +178,7 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Clock::Wall(clock) = &mut self.0.world.lock().clock {
+        if let Clock::Wall(clock) = &mut self.0.lock().clock {
             clock.is_closed = true;
         }
         self.0.has_earlier_event.notify_one();
@@ -153,26 +186,42 @@ impl Drop for Shared {
 }
 
 impl Locked {
+    fn lock(&self) -> MutexGuard<'_, World> {
+        self.world.try_lock().unwrap_or_else(|_| {
+            self.waiters.fetch_add(1, Ordering::Relaxed);
+            let world = lock(&self.world);
+            self.waiters.fetch_sub(1, Ordering::Relaxed);
+            world
+        })
+    }
+
+    /// The lock is not fair, so a thread that always has more to do would keep it.
+    fn let_others_in(&self) {
+        let is_wanted = |_: &usize| self.waiters.load(Ordering::Relaxed) > 0;
+        (0..YIELDS_FOR_WAITERS).take_while(is_wanted).for_each(|_| thread::yield_now());
+    }
+
     /// The background thread of a threaded fabric.
     fn keep_time(&self) {
-        let mut world = self.world.lock();
+        let mut world = self.lock();
         loop {
             world.catch_up();
             let woken = std::mem::take(&mut world.watchers.woken);
-            // Also lets other threads in, when there is always more to do.
-            MutexGuard::unlocked_fair(&mut world, || woken.into_iter().for_each(Waker::wake));
+            drop(world);
+            woken.into_iter().for_each(Waker::wake);
+            self.let_others_in();
+            world = self.lock();
             let next = world.next_event();
             let Clock::Wall(clock @ WallClock { is_closed: false, .. }) = &mut world.clock else {
                 return;
             };
             clock.wakes_at = next;
             let (instant, time) = clock.anchor;
-            match next
-                .and_then(|next| instant.checked_add(next.elapsed().saturating_sub(time.elapsed())))
-            {
-                Some(deadline) => _ = self.has_earlier_event.wait_until(&mut world, deadline),
-                None => self.has_earlier_event.wait(&mut world),
-            }
+            let rest = next.map_or(Duration::MAX, |next| {
+                next.elapsed().saturating_sub(time.elapsed() + instant.elapsed())
+            });
+            let waited = self.has_earlier_event.wait_timeout(world, rest);
+            world = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 }
@@ -198,7 +247,7 @@ impl<'a> Blocked<'a> {
 
 impl Drop for Blocked<'_> {
     fn drop(&mut self) {
-        if let Clock::Virtual(clock) = &mut self.0.0.world.lock().clock {
+        if let Clock::Virtual(clock) = &mut self.0.0.lock().clock {
             clock.blocked -= 1;
         }
     }
@@ -212,13 +261,16 @@ fn this_thread() -> u64 {
 
 impl World {
     fn catch_up(&mut self) {
-        let Clock::Wall(WallClock { anchor: (instant, time), .. }) = self.clock else { return };
+        let Clock::Wall(clock) = &mut self.clock else { return };
+        let now = clock.anchor.1 + clock.anchor.0.elapsed();
+        clock.last_reading = now;
         let nics = &mut self.nics;
         self.io.memory.drain_invalidations(&mut |range| {
             nics.iter_mut().for_each(|nic| nic.invalidate(range));
         });
-        let now = time + instant.elapsed();
-        if !(0..CATCH_UP_EVENTS).all(|_| self.step(now)) {
+        if self.remote.is_some() {
+            self.catch_up_node(now);
+        } else if !(0..CATCH_UP_EVENTS).all(|_| self.step(now)) {
             self.io.now = self.io.now.max(now);
         } else if let Clock::Wall(clock) = &mut self.clock {
             // The model is slower than the traffic. Its clock slips, or the debt would only grow.
@@ -228,7 +280,9 @@ impl World {
 
     fn has_event_before_wake_up(&mut self) -> bool {
         let Clock::Wall(WallClock { wakes_at, .. }) = self.clock else { return false };
-        let earlier = self.next_event().filter(|next| wakes_at.is_none_or(|at| *next < at));
+        let deadline = |at: Time| self.remote.as_ref().map_or(at, |node| node.thread_deadline(at));
+        let earlier =
+            self.next_event().map(deadline).filter(|next| wakes_at.is_none_or(|at| *next < at));
         if let (Clock::Wall(clock), Some(_)) = (&mut self.clock, earlier) {
             clock.wakes_at = earlier;
         }

@@ -18,11 +18,16 @@ impl World {
             ToSwitch::Rules { at, has_rules: true } => _ = self.switch.listeners.insert(at),
             ToSwitch::Rules { at, has_rules: false } => _ = self.switch.listeners.remove(&at),
             ToSwitch::Frame(frame) => {
-                if let Err(why) = self.carry(&frame, &Headers::parse(&frame.bytes)) {
-                    self.network.count_drop(why);
-                }
+                self.export_frame(&frame);
+                self.carry_frame(&frame);
                 self.nics[frame.from.nic as usize].recycle_frame(frame);
             }
+        }
+    }
+
+    pub(super) fn carry_frame(&mut self, frame: &Frame) {
+        if let Err(why) = self.carry(frame, &Headers::parse(&frame.bytes)) {
+            self.network.count_drop(why);
         }
     }
 

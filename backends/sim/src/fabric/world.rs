@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::fmt::Write;
 
-use verbsim_api::{Errno, Error, Result};
+use verbsim_api::{Errno, Error, QpType, Result};
 
 use super::cm::Managers;
 use super::config::invalid;
 use super::groups::Groups;
 use super::network::Network;
 use super::process_memory::ProcessMemory;
+use super::remote::Remote;
 use super::shared::Clock;
 use super::switch::Switch;
 use super::watchers::{Awaited, Watchers};
@@ -40,10 +41,14 @@ pub(super) struct World {
     pub scheduler: Stream,
     pub settings: FabricBuilder,
     pub hosts: Vec<HostEntry>,
+    /// The way to other processes, if this is one's part of a fabric.
+    pub remote: Option<Box<Remote>>,
+    /// Whether it stands for the real machine, whose programs meet at loopback addresses.
+    pub is_one_machine: bool,
     host_of_nic: Vec<usize>,
     /// "host/device" for each NIC.
     labels: Vec<String>,
-    alarms: BinaryHeap<Reverse<Alarm>>,
+    pub alarms: BinaryHeap<Reverse<Alarm>>,
     /// Acknowledgements on the wire. All take equally long, so they are in order of arrival.
     in_flight: VecDeque<(Time, Packet)>,
     losses: Stream,
@@ -63,6 +68,8 @@ impl World {
             scheduler: Stream::new(settings.seed, Purpose::Scheduler),
             settings: settings.clone(),
             hosts: Vec::new(),
+            remote: None,
+            is_one_machine: false,
             host_of_nic: Vec::new(),
             labels: Vec::new(),
             alarms: BinaryHeap::new(),
@@ -127,9 +134,12 @@ impl World {
 
     /// Empties the models' output. No packet that points into registered memory outlives this.
     pub fn settle(&mut self) {
+        self.publish();
         self.io.subscriptions.drain(..).for_each(|change| self.groups.note(change));
         while let Some(packet) = self.io.packets.pop_front() {
             self.transmit(packet);
+            // A peer must not see a failure before those who share the QP can.
+            self.publish();
         }
         while let Some(frame) = self.io.frames.pop_front() {
             self.switch_frame(frame);
@@ -149,6 +159,7 @@ impl World {
         match left {
             Err(why) => self.drop_packet(&packet, why),
             Ok(()) if self.loses_one() => self.drop_packet(&packet, Why::Lost),
+            Ok(()) if self.export_packet(&packet) => {}
             Ok(()) if packet.is_acknowledgement() => {
                 self.in_flight.push_back((self.io.now + LATENCY, packet));
             }
@@ -156,11 +167,14 @@ impl World {
         }
     }
 
-    fn deliver(&mut self, mut packet: Packet) {
+    pub fn deliver(&mut self, mut packet: Packet) {
         if let Some(group) = packet.route.group() {
             return self.deliver_to_group(group, &packet);
         }
         let delivered = self.network.forward(&mut packet).and_then(|to| {
+            if packet.transport == QpType::XRC_RECV {
+                self.copy_target(to.nic, packet.dest_qpn);
+            }
             let nic = self.nics.get_mut(to.nic as usize).ok_or_else(|| packet.no_such_address())?;
             nic.handle_packet(&mut self.io, to.port, &packet)
         });
@@ -170,12 +184,9 @@ impl World {
     }
 
     pub fn drop_packet(&mut self, packet: &Packet, why: Why) {
-        self.nics[packet.origin.nic as usize].note_drop(packet.origin, || {
-            match packet.is_response() {
-                true => Why::ReplyDropped { why: Box::new(why.clone()) },
-                false => Why::RequestDropped { why: Box::new(why.clone()) },
-            }
-        });
+        self.nics[packet.origin.nic as usize]
+            .note_drop(packet.origin, || packet.explain_drop(&why));
+        self.export_drop(packet, &why);
         self.network.count_drop(why);
     }
 
@@ -183,7 +194,8 @@ impl World {
     pub fn next_event(&self) -> Option<Time> {
         let arrival = self.in_flight.front().map(|&(at, _)| at);
         let alarm = self.alarms.peek().map(|Reverse(alarm)| alarm.at);
-        [arrival, alarm, self.managers.next_event(), self.watchers.next_deadline()]
+        let patrol = self.remote.as_ref().and_then(|remote| remote.next_patrol());
+        [arrival, alarm, patrol, self.managers.next_event(), self.watchers.next_deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -217,14 +229,18 @@ impl World {
             self.ring_alarm();
         } else if !self.step_managers() {
             self.watchers.time_is(at);
+            self.release_senders();
         }
         true
     }
 
     fn ring_alarm(&mut self) {
-        if let Some(Reverse(alarm)) = self.alarms.pop() {
+        if let Some(Reverse(alarm)) = self.alarms.pop()
+            && !self.holds_back(alarm)
+        {
             self.nics[alarm.nic as usize].handle_timer(&mut self.io, alarm);
             self.settle();
+            self.flush_uplink();
         }
     }
 

@@ -245,6 +245,7 @@ causes! {
         NoReceive { qpn: Qpn } => "QP {qpn} has no receive posted",
 
         Lost => "the link lost it",
+        NobodyReads => "the process that it is for has stopped reading",
         PortDown { port: u8 } => "port {port} is down",
         OverPortMtu { len: u32, mtu: u32 } => "a packet of {len} bytes exceeds a port's MTU of {mtu}",
         NoSuchLid { lid: Lid } => "no port has LID {lid}",
@@ -278,6 +279,20 @@ causes! {
         SendFailed { opcode: Opcode, why: Box<Why> } => "{opcode}: {why}",
         RequestFailed { wr_id: u64, cause: Cause } => "wr_id {wr_id} failed: {cause}",
         Flushed { first: Cause } => "flushed because {first}",
+        Told { words: String } => "{words}",
+    }
+}
+
+/// Another process gets only the words.
+impl serde::Serialize for Why {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.to_string())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Why {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from).map(|words| Self::Told { words })
     }
 }
 

@@ -121,7 +121,8 @@ impl Nic {
             core.srq_numbers.retain(|_, srq| core.srqs.find(*srq).is_some());
             core.keys.remove_where(is_doomed);
             core.device_memory.retain(|memory| memory.context != context);
-            core.xrcds.retain(|xrcd| xrcd.context != context);
+            let held = core.xrcds.handles().filter(|&xrcd| core.xrcds[xrcd].context == context);
+            held.collect::<Vec<_>>().into_iter().for_each(|xrcd| _ = core.remove_xrcd(xrcd));
             core.cqs.retain(|cq| cq.context != context);
             core.channels.retain(|channel| channel.context != context);
             core.pds.retain(|pd| pd.context != context);

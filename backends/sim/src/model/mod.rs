@@ -27,6 +27,7 @@ mod packet;
 mod port;
 mod qp;
 mod receive;
+mod sharing;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -34,7 +35,6 @@ mod time;
 mod xrc;
 
 use std::collections::VecDeque;
-use std::sync::Weak;
 
 use rustc_hash::FxHashMap;
 use verbsim_api::{
@@ -46,11 +46,13 @@ pub(crate) use cause::Why;
 pub(crate) use domain::ContextId;
 pub(crate) use memory::{HostMemory, Mapping, Span, Unmapped};
 pub(crate) use multicast::Subscription;
-pub(crate) use packet::{Link, MULTICAST_LIDS, Mac, NextHop, Packet, PortId};
+pub(crate) use packet::{Link, MULTICAST_LIDS, Mac, NextHop, Origin, Packet, PortId};
 pub(crate) use port::{Neighbours, Port, PortKind};
-pub(crate) use qp::Timer;
+pub(crate) use qp::{Effect, TargetChange, Timer};
+pub(crate) use sharing::Announcement;
+pub use sharing::Block;
 pub(crate) use time::{LATENCY, Time};
-pub(crate) use xrc::FileId;
+pub(crate) use xrc::{DomainName, FileId, check_opening};
 
 use crate::Profile;
 use crate::random::Stream;
@@ -76,7 +78,9 @@ impl Io {
 }
 
 /// A request to call [`Nic::handle_timer`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) struct Alarm {
     pub at: Time,
     pub nic: u32,
@@ -140,7 +144,7 @@ struct Core {
     keys: memory::Keys,
     device_memory: Table<DmHandle, memory::DeviceMemory>,
     xrcds: Table<XrcdHandle, xrc::Xrcd>,
-    named_domains: Vec<Weak<xrc::Domain>>,
+    last_domain: u64,
     cqs: Table<CqHandle, cq::Cq>,
     channels: Table<ChannelHandle, cq::Channel>,
     srqs: Table<SrqHandle, receive::Srq>,
@@ -149,6 +153,8 @@ struct Core {
     /// Counts DC and SRD connections, and the handles of XRC targets.
     last_serial: u64,
     ethernet: ethernet::Ethernet,
+    /// `None` if this is the only model of its device.
+    sharing: Option<sharing::Sharing>,
     /// CQs that have just overrun, whose QPs are still to be failed.
     overrun: Vec<CqHandle>,
     /// The same for XRC targets, which belong to no CQ until they fail to fill one.
@@ -180,7 +186,7 @@ impl Nic {
             keys,
             device_memory: Table::new("device memory"),
             xrcds: Table::new("XRC domain"),
-            named_domains: Vec::new(),
+            last_domain: 0,
             cqs: Table::new("CQ"),
             channels: Table::new("completion channel"),
             srqs: Table::new("SRQ"),
@@ -188,6 +194,7 @@ impl Nic {
             last_srqn: Srqn(0x2000 + next_qpn),
             last_serial: 0,
             ethernet: ethernet::Ethernet::default(),
+            sharing: None,
             overrun: Vec::new(),
             overrun_targets: Vec::new(),
         };

@@ -2,22 +2,25 @@
 
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
 use verbsim_api::{FlushLevel, Gid, Grh, Lid, Placement, Psn, QpType, Qpn, RemoteAddr, Rkey, Srqn};
 
 use super::Why;
 use super::memory::Data;
+use super::qp::Turn;
+use super::sharing::Block;
 
 pub(crate) const MULTICAST_LIDS: RangeInclusive<u16> = 0xc000..=0xfffe;
 
 /// One port of one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct PortId {
     pub nic: u32,
     pub port: u8,
 }
 
 /// An Ethernet address. Each port's is locally administered, and spells its [`PortId`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mac(pub [u8; 6]);
 
 impl Mac {
@@ -50,7 +53,7 @@ impl Mac {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum NextHop {
     Neighbour(Mac),
     Router,
@@ -59,14 +62,14 @@ pub(crate) enum NextHop {
 }
 
 /// The link-layer header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Link {
     Infiniband { slid: Lid, dlid: Lid },
     Ethernet(NextHop),
 }
 
 /// The headers that get a packet to a port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Route {
     pub from: PortId,
     pub link: Link,
@@ -100,7 +103,7 @@ impl Route {
 }
 
 /// The header of DC and SRD, which connect for as long as a request or a run of them takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Connection {
     pub initiator: Qpn,
     pub lane: u32,
@@ -111,14 +114,14 @@ pub(crate) struct Connection {
 }
 
 /// The requester that a packet comes from or answers.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub nic: u32,
     pub qpn: Qpn,
     pub lane: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Packet {
     pub route: Route,
     /// The type of QP that can take it.
@@ -128,9 +131,15 @@ pub(crate) struct Packet {
     pub dest_qpn: Qpn,
     pub psn: Psn,
     pub body: Body,
+    /// Between processes it follows the rest as it is.
+    #[serde(skip, default = "no_data")]
     pub data: Data,
     /// Who is told if the packet is dropped. It is not on the wire, and decides nothing.
     pub origin: Origin,
+}
+
+fn no_data() -> Data {
+    Data::EMPTY
 }
 
 impl Packet {
@@ -143,20 +152,40 @@ impl Packet {
         matches!(self.body, Body::Response(_))
     }
 
+    /// Whose process it is for. An XRC request is for its SRQ's.
+    pub fn destination(&self) -> Block {
+        Block::of(match &self.body {
+            Body::Request(request) if self.transport == QpType::XRC_RECV => request.srqn.0,
+            _ => self.dest_qpn.0,
+        })
+    }
+
+    /// Whether it is a request that the program at the far end has no reason to poll for.
+    pub fn is_one_sided(&self) -> bool {
+        let Body::Request(request) = &self.body else { return false };
+        !matches!(request.operation, Operation::Send | Operation::Datagram { .. })
+    }
+
+    /// Its drop, as its requester would put it.
+    pub fn explain_drop(&self, why: &Why) -> Why {
+        let why = Box::new(why.clone());
+        if self.is_response() { Why::ReplyDropped { why } } else { Why::RequestDropped { why } }
+    }
+
     /// Why it is dropped when its Ethernet destination does not exist.
     pub fn no_such_address(&self) -> Why {
         Why::NoSuchAddress { gid: self.route.grh.map(|grh| grh.dgid).unwrap_or_default() }
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
     Request(Request),
     Response(Response),
 }
 
 /// A packet's place in its message. "Only" is both ends, and "middle" neither.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Position {
     pub first: bool,
     pub last: bool,
@@ -166,7 +195,7 @@ impl Position {
     pub const ONLY: Self = Self { first: true, last: true };
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub operation: Operation,
     pub position: Position,
@@ -176,9 +205,10 @@ pub(crate) struct Request {
     pub invalidate: Option<Rkey>,
     /// XRC only.
     pub srqn: Srqn,
+    pub turn: Option<Turn>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Operation {
     Send,
     Datagram {
@@ -193,7 +223,7 @@ pub(crate) enum Operation {
     Flush(RemoteRange, Placement, FlushLevel),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct RemoteRange {
     pub start: RemoteAddr,
     pub len: u32,
@@ -206,13 +236,13 @@ impl RemoteRange {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Atomic {
     CompareSwap { compare: u64, swap: u64 },
     FetchAdd(u64),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Response {
     Ack,
     Read(Position),
@@ -235,7 +265,7 @@ pub(crate) enum Response {
 }
 
 /// The NAKs that end a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Nak {
     InvalidRequest,
     RemoteAccess,

@@ -78,7 +78,7 @@ impl Core {
 
     fn fresh_srqn(&mut self) -> Srqn {
         loop {
-            self.last_srqn.0 = self.last_srqn.0 % 0xff_ffff + 1;
+            self.last_srqn.0 = self.own_number_from(self.last_srqn.0 % 0xff_ffff + 1);
             if !self.srq_numbers.contains_key(&self.last_srqn) {
                 return self.last_srqn;
             }

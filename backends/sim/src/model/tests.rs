@@ -163,6 +163,7 @@ impl Bench {
         self.inject(
             psn,
             Body::Request(Request {
+                turn: None,
                 invalidate: None,
                 srqn: Default::default(),
                 operation,

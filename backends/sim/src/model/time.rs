@@ -7,7 +7,9 @@ use std::time::Duration;
 pub(crate) const LATENCY: Duration = Duration::from_micros(1);
 
 /// Nanoseconds since the fabric was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) struct Time(u64);
 
 impl Time {

@@ -93,6 +93,11 @@ impl Profile {
         self.vendor_id
     }
 
+    /// What its ports are plugged into, unless they say otherwise.
+    pub fn link_layer(&self) -> LinkLayer {
+        self.link_layer
+    }
+
     /// Its features, without those whose limit has been lowered to nothing.
     pub(crate) fn advertised_caps(&self) -> DeviceCaps {
         let mut caps = self.caps;

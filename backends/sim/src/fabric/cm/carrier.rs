@@ -41,6 +41,7 @@ struct View<'a> {
     nics: &'a [Nic],
     network: &'a Network,
     groups: &'a mut Groups,
+    is_one_machine: bool,
 }
 
 impl Subnet for View<'_> {
@@ -51,6 +52,10 @@ impl Subnet for View<'_> {
     fn owner(&self, ip: IpAddr) -> Option<Interface> {
         let nic = &self.nics[self.network.owner(ip)?.nic as usize];
         nic.interfaces().find(|interface| interface.ip() == ip)
+    }
+
+    fn defaults_to_first(&self) -> bool {
+        self.is_one_machine
     }
 
     fn binding(&self, port: PortId) -> Binding {
@@ -103,7 +108,13 @@ impl World {
             deadlines.remove(&(at, host));
         }
         let (nics, network, groups) = (&self.nics, &self.network, &mut self.groups);
-        let subnet = &mut View { host: &self.hosts[host], nics, network, groups };
+        let subnet = &mut View {
+            host: &self.hosts[host],
+            nics,
+            network,
+            groups,
+            is_one_machine: self.is_one_machine,
+        };
         let result = work(cm, &mut Io { now: self.io.now, subnet });
         deadlines.extend(cm.next_deadline().map(|at| (at, host)));
         for channel in cm.ready.drain(..) {

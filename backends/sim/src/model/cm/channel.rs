@@ -41,6 +41,8 @@ impl Cm {
     /// Destroys a channel with all of its ids, as the end of a process does.
     pub fn close_channel(&mut self, io: &mut Io<'_>, handle: ChannelHandle) {
         let Some(channel) = self.channels.remove(&handle) else { return };
+        // Whoever still waits for it is woken, to find it gone.
+        self.ready.push(handle);
         for id in channel.ids.into_iter().chain(channel.stranded) {
             _ = self.destroy_id(io, id);
         }

@@ -12,7 +12,6 @@ use super::attributes::Terms;
 use super::cause::Refusal;
 use super::message::{Address, Body, PathTerms};
 use super::multicast::Join;
-use super::ports::is_wildcard;
 use super::{Cm, Engine, Interface, Io};
 use crate::model::Time;
 
@@ -130,13 +129,6 @@ pub(super) struct Id {
 impl Id {
     pub fn interface(&self) -> Result<Interface, Refusal> {
         self.interface.ok_or(Refusal::NoDevice)
-    }
-
-    /// An id that got its device by resolving a loopback address has no network interface, which
-    /// RoCE needs for routes and groups.
-    pub fn check_has_netdev(&self) -> Result<(), Refusal> {
-        let has_one = self.local.is_some_and(|local| !is_wildcard(local.ip()));
-        if has_one { Ok(()) } else { Err(Refusal::LoopbackOnRoce) }
     }
 
     pub fn wrong_state(&self) -> Refusal {

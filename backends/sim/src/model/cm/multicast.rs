@@ -51,7 +51,7 @@ impl Engine<'_, '_> {
     fn enter_group(&mut self, own: Interface, group: IpAddr, kind: JoinKind) -> Result<AhAttr> {
         let port = own.port.port;
         if own.lid.is_none() && !group.is_unspecified() {
-            self.id.check_has_netdev()?;
+            self.check_has_netdev()?;
         }
         let (gid, lid, hop_limit) = match own.lid {
             None if !group.is_multicast() => Err(Refusal::NotAGroup { ip: group })?,

@@ -67,7 +67,10 @@ impl Engine<'_, '_> {
         self.id.check_state(State::Idle)?;
         check_scope(local)?;
         let ip = local.ip();
-        let interface = self.io.subnet.interfaces().into_iter().find(|own| own.ip() == ip);
+        let interface =
+            self.io.subnet.interfaces().into_iter().find(|own| {
+                own.ip() == ip || (ip.is_loopback() && self.io.subnet.defaults_to_first())
+            });
         if interface.is_none() && !is_wildcard(ip) {
             return Err(Refusal::NotOurs { ip }.into());
         }

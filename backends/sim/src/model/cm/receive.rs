@@ -8,7 +8,8 @@ use super::cause::Why;
 use super::connect::{PROGRAM_TIME, RESPONSE_TIME};
 use super::id::{PeerId, State};
 use super::message::{Body, LookupStatus, Offer, Rejection, Service};
-use super::{Address, Cm, Engine, Interface, Io, Message, UDP_QKEY, subnet};
+use super::ports::is_wildcard;
+use super::{Address, Cm, Engine, Interface, Io, Message, Subnet, UDP_QKEY, subnet};
 use crate::model::PortId;
 
 impl Cm {
@@ -60,13 +61,14 @@ impl Cm {
         service: Service,
     ) -> Result<(), Why> {
         let interfaces = subnet::of_port(io.subnet, port);
-        let has_way_back = subnet::route(&interfaces, service.client.ip()).is_some();
+        let is_looped = is_wildcard(service.server.ip()) && io.subnet.defaults_to_first();
+        let has_way_back = is_looped || subnet::route(&interfaces, service.client.ip()).is_some();
         let unroutable = Why::Unroutable { address: service.client };
         // InfiniBand can answer by LID, and refuses. RoCE cannot even do that.
         if !has_way_back && matches!(message.from, Address::Ip(_)) {
             return Err(unroutable);
         }
-        let found = match self.find_listener(&interfaces, port, service) {
+        let found = match self.find_listener(io.subnet, port, service) {
             Ok(_) | Err(Why::OtherAddress { .. }) if !has_way_back => Err(unroutable),
             found => found,
         };
@@ -99,19 +101,22 @@ impl Cm {
 
     fn find_listener(
         &self,
-        interfaces: &[Interface],
+        subnet: &dyn Subnet,
         port: PortId,
         Service { space, server: address, .. }: Service,
     ) -> Result<(IdHandle, Interface), Why> {
         let mut listeners = self.listeners(space, address.port(), port.nic).peekable();
         listeners.peek().ok_or(Why::NoListener { address })?;
-        let own = interfaces.iter().find(|own| own.ip() == address.ip());
+        let takes_any = is_wildcard(address.ip()) && subnet.defaults_to_first();
+        let own = subnet::of_port(subnet, port)
+            .into_iter()
+            .find(|own| takes_any || own.ip() == address.ip());
         let found = listeners.find(|listener| listener.takes(address.ip())).zip(own);
         match found.ok_or(Why::OtherAddress { address })? {
             (listener, _) if listener.unread_requests >= listener.backlog => {
                 Err(Why::BacklogFull { backlog: listener.backlog })
             }
-            (listener, &own) => Ok((listener.handle, own)),
+            (listener, own) => Ok((listener.handle, own)),
         }
     }
 

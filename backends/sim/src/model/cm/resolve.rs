@@ -44,11 +44,23 @@ impl Engine<'_, '_> {
         Ok(())
     }
 
+    /// An id that got its device by resolving a loopback address has no network interface, which
+    /// RoCE needs for routes and groups.
+    pub(super) fn check_has_netdev(&self) -> Result<(), Refusal> {
+        let has_one = self.id.local.is_some_and(|local| !is_wildcard(local.ip()));
+        if has_one || self.io.subnet.defaults_to_first() {
+            Ok(())
+        } else {
+            Err(Refusal::LoopbackOnRoce)
+        }
+    }
+
     /// The interface, as it is now, that the id has or would get for `ip`.
     fn way_to(&self, ip: IpAddr) -> Result<(Interface, Hop), Refusal> {
         let Some(bound) = self.id.interface else {
             let all = self.io.subnet.interfaces();
-            if !is_wildcard(ip) {
+            let has_default = ip.is_multicast() && self.io.subnet.defaults_to_first();
+            if !is_wildcard(ip) && !has_default {
                 return subnet::route(&all, ip).ok_or(Refusal::NoRoute { ip });
             }
             let first = all.iter().find(|own| own.is_up).or(all.first());
@@ -67,7 +79,8 @@ impl Engine<'_, '_> {
 
     fn find_neighbour(&self, ip: IpAddr) -> Result<(Interface, Address), Refusal> {
         let (own, hop) = self.way_to(ip)?;
-        let address = if is_wildcard(ip) && own.lid.is_none() {
+        let address = if is_wildcard(ip) && own.lid.is_none() && !self.io.subnet.defaults_to_first()
+        {
             // On RoCE the address becomes the GID that is sent to, and no port has that one.
             Address::Ip(ip)
         } else if is_wildcard(ip) || ip == own.ip() || ip.is_multicast() {
@@ -88,6 +101,9 @@ impl Engine<'_, '_> {
         match self.find_neighbour(peer.ip()) {
             Ok((own, address)) => {
                 let ip = match peer.ip() {
+                    _ if local.ip().is_loopback() && self.io.subnet.defaults_to_first() => {
+                        local.ip()
+                    }
                     ip if !is_wildcard(ip) || self.id.interface.is_some() => own.ip(),
                     IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
                     IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
@@ -118,7 +134,7 @@ impl Engine<'_, '_> {
         self.id.path = match own.lid {
             Some(_) => PathTerms { mtu: own.mtu, lifetime: IB_LIFETIME, ..PathTerms::default() },
             None => {
-                self.id.check_has_netdev()?;
+                self.check_has_netdev()?;
                 let asked = self.id.options.ack_timeout.and_then(|timeout| timeout.checked_sub(1));
                 PathTerms {
                     mtu: own.mtu,

@@ -19,6 +19,10 @@ pub(crate) trait Subnet {
     /// Whoever has `ip`, on any link.
     fn owner(&self, ip: IpAddr) -> Option<Interface>;
 
+    /// Whether loopback addresses and groups lead to the first interface. On Linux they lead to no
+    /// RDMA device, but programs that share one machine need some address to meet at.
+    fn defaults_to_first(&self) -> bool;
+
     fn binding(&self, port: PortId) -> Binding;
 
     /// The GID of the InfiniBand port that has `lid`.

@@ -4,7 +4,7 @@ use verbsim_api::{CountersHandle, DeviceCaps, FlowHandle, FlowRule, QpHandle, Qp
 
 use super::steering::Rule;
 use super::{Refusal, ToSwitch, check_offered};
-use crate::model::{ContextId, Core, Io, Nic, PortId};
+use crate::model::{Announcement, ContextId, Core, Io, Nic, PortId};
 
 pub(super) struct Flow {
     context: ContextId,
@@ -34,6 +34,15 @@ impl Core {
         }
     }
 
+    fn remove_rule(&mut self, io: &mut Io, port: u8, rule: &Rule) {
+        let steering = self.ethernet.steering.entry(port).or_default();
+        steering.remove(rule);
+        if steering.is_empty() {
+            self.ethernet.steering.remove(&port);
+        }
+        self.tell_switch(io, port);
+    }
+
     fn tell_switch(&self, io: &mut Io, port: u8) {
         let has_rules = self.ethernet.steering.contains_key(&port);
         io.frames.push_back(ToSwitch::Rules { at: PortId { nic: self.id, port }, has_rules });
@@ -56,32 +65,51 @@ impl Nic {
         check_offered("rules on UD QPs", qp.qp_type != QpType::UD)?;
         let raw = qp.raw.as_ref().ok_or(Refusal::NotRaw { qp_type: qp.qp_type })?;
         let (context, rule) = (raw.context, Rule::new(asked, qp.qpn, counters)?);
-        let Core { ethernet, random, .. } = &mut self.core;
+        let Core { ethernet, random, sharing, .. } = &mut self.core;
         let set = counters.map(|counters| ethernet.counters.get_mut(counters)).transpose()?;
         if set.as_ref().is_some_and(|set| set.points.is_empty()) {
             return Err(Refusal::CountersEmpty.into());
         }
         let steering = ethernet.steering.entry(port).or_default();
-        steering.insert(&rule, |places| random.below(places as u64) as usize)?;
+        steering.insert(&rule, |places| {
+            sharing.is_none().then(|| random.below(places as u64) as usize)
+        })?;
 
         set.into_iter().for_each(|set| set.flows += 1);
         self.raw_qp(rule.qpn).flows += 1;
         self.core.tell_switch(io, port);
+        self.core.announce(|| Announcement::Rule {
+            port,
+            rule: rule.clone().into(),
+            is_added: true,
+        });
         Ok(self.core.ethernet.flows.insert(Flow { context, port, rule, counters }))
     }
 
     pub fn destroy_flow(&mut self, io: &mut Io, handle: FlowHandle) -> Result<()> {
         let ethernet = &mut self.core.ethernet;
         let Flow { port, rule, counters, .. } = ethernet.flows.remove(handle)?;
-        let steering = ethernet.steering.entry(port).or_default();
-        steering.remove(&rule);
-        if steering.is_empty() {
-            ethernet.steering.remove(&port);
-        }
         counters.into_iter().for_each(|counters| ethernet.counters[counters].flows -= 1);
         self.raw_qp(rule.qpn).flows -= 1;
-        self.core.tell_switch(io, port);
+        self.core.remove_rule(io, port, &rule);
+        self.core.announce(|| Announcement::Rule { port, rule: rule.into(), is_added: false });
         Ok(())
+    }
+
+    /// Another process's rule takes frames from this one's as any rule does.
+    pub(in crate::model) fn follow_rule(
+        &mut self,
+        io: &mut Io,
+        port: u8,
+        rule: &Rule,
+        is_added: bool,
+    ) {
+        if !is_added {
+            return self.core.remove_rule(io, port, rule);
+        }
+        // It clashes only with a rule that was made at the same moment.
+        _ = self.core.ethernet.steering.entry(port).or_default().insert(rule, |_| None);
+        self.core.tell_switch(io, port);
     }
 
     /// Destroys a closing context's flows, which would keep its QPs.

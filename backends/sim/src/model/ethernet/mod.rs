@@ -35,6 +35,7 @@ pub(crate) use headers::Headers;
 pub(super) use indirection::Spreader;
 pub(super) use landing::{Arrival, Checks, Landing};
 pub(super) use pacer::Pacer;
+pub(crate) use steering::Rule;
 pub(crate) use wire::{Frame, ToSwitch};
 
 use super::table::Table;

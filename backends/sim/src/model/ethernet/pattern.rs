@@ -54,7 +54,19 @@ impl Field {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub(super) struct Key([u128; 9]);
 
 fn mac_bits([a, b, c, d, e, f]: [u8; 6]) -> u64 {
@@ -121,7 +133,7 @@ impl Key {
 }
 
 /// The frames whose key, under `mask`, is `value`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Pattern {
     pub value: Key,
     pub mask: Key,

@@ -19,7 +19,9 @@ const MAX_SPECS: usize = 10;
 const TAG_BITS: u32 = 24;
 
 /// In the order in which a frame meets them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 enum Level {
     Sniffer,
     Normal {
@@ -51,18 +53,21 @@ impl Level {
 }
 
 /// A rule that has passed the driver's checks.
-pub(super) struct Rule {
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Rule {
     level: Level,
     patterns: SmallVec<[Pattern; 1]>,
     pub qpn: Qpn,
     drops: bool,
     tag: Option<u32>,
+    /// Each process counts for its own rules.
+    #[serde(skip)]
     counters: Option<CountersHandle>,
 }
 
 impl Rule {
     /// Only a normal rule's headers and actions count.
-    pub fn new(
+    pub(super) fn new(
         rule: &FlowRule,
         qpn: Qpn,
         counters: Option<CountersHandle>,
@@ -169,18 +174,19 @@ impl Steering {
     }
 
     /// Which of two overlapping masks of one level wins is undefined, so `choose` picks a new
-    /// mask's place among that many.
+    /// mask's place among that many. If it does not, they are sorted, and so alike in every process.
     pub fn insert(
         &mut self,
         rule: &Rule,
-        mut choose: impl FnMut(usize) -> usize,
+        mut choose: impl FnMut(usize) -> Option<usize>,
     ) -> Result<(), Refusal> {
         let &Rule { level, drops, tag, .. } = rule;
         for &Pattern { value, mask } in &rule.patterns {
             let position = self.position(level, &mask).unwrap_or_else(|| {
                 let first = self.groups.partition_point(|group| group.level < level);
                 let last = self.groups.partition_point(|group| group.level <= level);
-                let position = first + choose(last - first + 1);
+                let sorted = || self.groups[first..last].partition_point(|group| group.mask < mask);
+                let position = first + choose(last - first + 1).unwrap_or_else(sorted);
                 self.groups.insert(position, Group { level, mask, entries: FxHashMap::default() });
                 position
             });

@@ -226,7 +226,7 @@ fn one_of_two_overlapping_masks_of_a_level_wins() {
     for (place, winner, loser) in [(0, 1, 0), (1, 0, 1)] {
         let mut steering = Steering::default();
         for rule in &rules {
-            steering.insert(rule, |places| place % places).unwrap();
+            steering.insert(rule, |places| Some(place % places)).unwrap();
         }
         assert_eq!(takers(&steering), [rules[winner].qpn]);
         steering.remove(&rules[winner]);

@@ -14,8 +14,9 @@ const OVERHEAD: usize = 18;
 /// A frame without its FCS. It owns its bytes, since offloads change them on the way.
 pub(crate) struct Frame {
     pub from: PortId,
-    /// The context that sent it. It is not on the wire, and only its own port asks.
-    pub context: ContextId,
+    /// The context that sent it, if that is this process's. It is not on the wire, and only its own
+    /// port asks.
+    pub context: Option<ContextId>,
     pub bytes: Vec<u8>,
 }
 
@@ -115,6 +116,10 @@ impl Nic {
         dropped: &mut dyn FnMut(Why),
     ) {
         for (qpn, tag) in qps {
+            // The process that has the QP steers the frame too.
+            if !self.has_qp(qpn) {
+                continue;
+            }
             if let Err(why) = self.receive_frame(io, qpn, &Arrival { frame, headers, tag }) {
                 dropped(why);
             }

@@ -8,7 +8,7 @@ use verbsim_api::{
 use super::claim::Claimed;
 use super::post::Wqe;
 use super::transmit::Failure;
-use super::{Engine, Qp, Timer};
+use super::{Engine, Qp, TargetChange, Timer};
 use crate::model::Why;
 use crate::model::cq::{Entry, Release};
 
@@ -128,7 +128,8 @@ impl Engine<'_> {
                 engine.qp.lane.responder.outbox.clear();
                 engine.qp.lane.timers.cancel(Timer::Respond);
             });
-            self.qp.owes_last_wqe_event = self.qp.srq.is_some() || self.qp.xrcd().is_some();
+            self.qp.owes_last_wqe_event = self.qp.srq.is_some() || self.qp.xrc_domain.is_some();
+            self.announce(|| TargetChange::Failed(Box::new(why.clone())));
             self.stop_sending(QpState::ERR, why);
         }
     }

@@ -1,17 +1,15 @@
 //! Creating, opening, querying and destroying QPs.
 
-use std::sync::Arc;
-
 use smallvec::smallvec;
 use verbsim_api::{
     AtomicCap, DeviceCaps, QpAttr, QpCaps, QpFlags, QpHandle, QpInfo, QpInit, QpMask, QpState,
     QpType, Qpn, Result, SendOps, Tag, XrcdHandle,
 };
 
-use super::{Holder, Qp};
+use super::{Holder, Qp, TargetChange};
 use crate::model::cause::Refusal;
 use crate::model::domain::Object;
-use crate::model::{ContextId, Core, Io, Nic, check_range, check_room, check_unused};
+use crate::model::{Announcement, ContextId, Core, Io, Nic, check_range, check_room, check_unused};
 
 /// 0 and 1 are the management QPs, and the last number means multicast.
 const QPNS: std::ops::Range<u32> = 2..0xff_ffff;
@@ -165,7 +163,7 @@ impl Core {
 impl Nic {
     pub(in crate::model) fn fresh_qpn(&mut self) -> Qpn {
         loop {
-            let qpn = Qpn(self.next_qpn);
+            let qpn = Qpn(self.core.own_number_from(self.next_qpn));
             self.next_qpn = if qpn.0 + 1 < QPNS.end { qpn.0 + 1 } else { QPNS.start };
             if !self.qps.contains_key(&qpn) {
                 return qpn;
@@ -180,7 +178,7 @@ impl Nic {
         let is_target = qp_type == QpType::XRC_RECV;
         let (pd, xrcd) = (init.pd.filter(|_| !is_target), init.xrcd.filter(|_| is_target));
         let domain = pd.map(|pd| core.pds.get(pd).map(|found| found.domain(pd))).transpose()?;
-        xrcd.map(|xrcd| core.xrcds.get(xrcd)).transpose()?;
+        let xrc_domain = xrcd.map(|xrcd| core.xrcds.get(xrcd)).transpose()?.map(|xrcd| xrcd.domain);
         let send_cq = init.send_cq.filter(|_| queues.sends);
         let recv_cq = init.recv_cq.filter(|_| queues.receives || qp_type == QpType::DCI);
         send_cq.iter().chain(&recv_cq).try_for_each(|&cq| core.cqs.get(cq).map(drop))?;
@@ -194,6 +192,8 @@ impl Nic {
             qpn,
             qp_type,
             holders: smallvec![Holder { handle, context, tag: init.tag, xrcd }],
+            xrc_domain,
+            is_shared: is_target && self.core.sharing.is_some(),
             pd,
             domain,
             send_cq,
@@ -211,6 +211,9 @@ impl Nic {
         };
         self.core.count_users(&qp, true);
         self.core.count_holder(xrcd, true);
+        if let Some(domain) = xrc_domain {
+            self.core.announce(|| Announcement::Target(qpn, TargetChange::Created(domain)));
+        }
         self.qps.insert(qpn, Box::new(qp));
         Ok(QpInfo::new(handle, if qp_type == QpType::DCT { Qpn(0) } else { qpn }, caps))
     }
@@ -218,9 +221,7 @@ impl Nic {
     pub fn open_qp(&mut self, xrcd: XrcdHandle, qpn: Qpn, tag: Tag) -> Result<QpInfo> {
         let core = &mut self.core;
         let opener = core.xrcds.get(xrcd)?;
-        let is_in_domain = |qp: &&mut Box<Qp>| {
-            qp.xrcd().is_some_and(|its| Arc::ptr_eq(&core.xrcds[its].domain, &opener.domain))
-        };
+        let is_in_domain = |qp: &&mut Box<Qp>| qp.xrc_domain == Some(opener.domain);
         let qp =
             self.qps.get_mut(&qpn).filter(is_in_domain).ok_or(Refusal::NoSuchTarget { qpn })?;
         let context = opener.context;
@@ -228,6 +229,7 @@ impl Nic {
         let handle = QpHandle(core.last_serial << 24 | u64::from(qpn.0));
         qp.holders.push(Holder { handle, context, tag, xrcd: Some(xrcd) });
         core.count_holder(Some(xrcd), true);
+        core.announce(|| Announcement::Target(qpn, TargetChange::Opened));
         Ok(QpInfo::new(handle, qpn, qp.attr.caps))
     }
 
@@ -261,7 +263,9 @@ impl Nic {
             if engine.qp.raw.is_some() {
                 engine.release_raw_qp()?;
             }
-            let is_last = engine.qp.holders.len() == 1;
+            // A shared one stays until no process holds it.
+            let is_last = engine.qp.holders.len() == 1 && !engine.qp.is_shared;
+            engine.announce(|| TargetChange::Released);
             if is_last {
                 engine.wipe();
                 engine.core.count_users(engine.qp, false);

@@ -3,8 +3,6 @@
 //! The checks run in the specified order: opcode sequence, the QP's rights, the receive or read
 //! resource, length, and last the key.
 
-use std::sync::Arc;
-
 use verbsim_api::{
     Access, AtomicCap, EventKind, FlushLevel, OdpOps, Opcode, Placement, QpType, RemoteAddr, Srqn,
     Status, Success, WcOpcode,
@@ -112,12 +110,10 @@ impl Engine<'_> {
 
     /// On an XRC target, the request's SRQ supplies the receives, the CQ and the protection domain.
     pub(super) fn select_srq(&mut self, srqn: Srqn) -> Result<(), Stop> {
-        let Some(xrcd) = self.qp.xrcd() else { return Ok(()) };
+        let Some(domain) = self.qp.xrc_domain else { return Ok(()) };
         let core = &*self.core;
-        let is_in_domain = |srq: &_| {
-            let its = core.srqs[*srq].xrc.map(|xrc| &core.xrcds[xrc.xrcd].domain);
-            its.is_some_and(|its| Arc::ptr_eq(its, &core.xrcds[xrcd].domain))
-        };
+        let is_in_domain =
+            |srq: &_| core.srqs[*srq].xrc.is_some_and(|xrc| core.xrcds[xrc.xrcd].domain == domain);
         let srq = core.srq_numbers.get(&srqn).copied().filter(is_in_domain);
         self.qp.lane.responder.xrc_srq = srq;
         srq.map(drop).ok_or_else(|| Fault::UnknownSrq.because(Why::NoSuchSrq { srqn }))

@@ -17,6 +17,7 @@ mod create;
 mod datagram;
 mod dynamic;
 mod execute;
+mod far_end;
 mod ingress;
 mod lane;
 mod local;
@@ -26,6 +27,7 @@ mod raw;
 mod report;
 mod respond;
 mod sequence;
+mod target;
 mod timers;
 mod transmit;
 
@@ -35,6 +37,8 @@ use verbsim_api::{
     QpHandle, QpState, QpType, Qpn, Result, SendOps, SrqHandle, Subject, Tag, XrcdHandle,
 };
 
+pub(crate) use far_end::Effect;
+pub(crate) use target::{TargetChange, Turn};
 pub(crate) use timers::Timer;
 
 use super::cause::{Refusal, Why};
@@ -43,15 +47,19 @@ use super::memory::Data;
 use super::packet::{Body, Origin, Packet};
 use super::port::{Path, Port};
 use super::receive::RecvQueue;
-use super::{ContextId, Core, Io, Nic};
+use super::{ContextId, Core, DomainName, Io, Nic};
 use lane::{Lane, Lanes, Peer};
 
 #[derive(Default)]
 pub(super) struct Qp {
     pub qpn: Qpn,
     pub qp_type: QpType,
-    /// One, but for an XRC target that others have opened.
+    /// One, but for an XRC target that others have opened, or that only other processes hold.
     holders: SmallVec<[Holder; 1]>,
+    /// An XRC target's.
+    xrc_domain: Option<DomainName>,
+    /// Whether it is an XRC target of which other processes may have copies.
+    is_shared: bool,
     pd: Option<PdHandle>,
     /// What its keys are checked against.
     domain: Option<PdHandle>,
@@ -98,11 +106,6 @@ impl Qp {
 
     fn cqs(&self) -> impl Iterator<Item = CqHandle> + use<> {
         self.send_cq.into_iter().chain(self.recv_cq)
-    }
-
-    /// An XRC target's domain.
-    fn xrcd(&self) -> Option<XrcdHandle> {
-        self.holders.first()?.xrcd
     }
 
     pub fn blocks_own_multicasts(&self) -> bool {
@@ -269,6 +272,14 @@ impl Engine<'_> {
 
     fn raise(&mut self, kind: EventKind, why: Option<Why>) {
         let cause = why.map(Cause::new);
+        // Each copy of a target raises this one for itself.
+        if kind != EventKind::QP_LAST_WQE_REACHED {
+            self.announce(|| TargetChange::Raised(kind, cause.clone()));
+        }
+        self.tell_holders(kind, cause);
+    }
+
+    fn tell_holders(&mut self, kind: EventKind, cause: Option<Cause>) {
         for &Holder { handle, context, tag, .. } in &self.qp.holders {
             let mut event = AsyncEvent::new(kind, Subject::Qp(tag));
             event.cause = cause.clone();

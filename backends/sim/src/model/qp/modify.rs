@@ -5,7 +5,7 @@ use verbsim_api::{
 };
 
 use super::lane::Peer;
-use super::{Engine, Timer};
+use super::{Engine, TargetChange, Timer};
 use crate::model::cause::{Refusal, Why};
 use crate::model::port::Path;
 use crate::model::{Io, Neighbours, Nic, check_range};
@@ -39,7 +39,7 @@ impl Nic {
 }
 
 impl Engine<'_> {
-    fn modify(
+    pub(super) fn modify(
         &mut self,
         change: &QpAttr,
         (from, to): (QpState, QpState),
@@ -72,6 +72,7 @@ impl Engine<'_> {
         if self.qp.raw.is_some() {
             self.note_raw_modify(change);
         }
+        self.announce(|| TargetChange::Modified(Box::new(*change)));
         Ok(())
     }
 

@@ -234,7 +234,7 @@ impl Engine<'_> {
         self.core.counters.packets += 1;
         self.core.counters.payload_bytes += len as u64;
         let from = PortId { nic: self.core.id, port: self.qp.attr.port };
-        self.io.frames.push_back(ToSwitch::Frame(Frame { from, context, bytes }));
+        self.io.frames.push_back(ToSwitch::Frame(Frame { from, context: Some(context), bytes }));
 
         self.qp.lane.requester.started = usize::from(!is_last);
         if is_last {
@@ -297,7 +297,8 @@ impl Engine<'_> {
             true => QpFlags::SELF_LOOPBACK_MULTICAST,
             false => QpFlags::SELF_LOOPBACK_UNICAST,
         };
-        if (sent.from.nic, sent.context) == (self.core.id, raw.context) && !flags.contains(loopback)
+        if (sent.from.nic, sent.context) == (self.core.id, Some(raw.context))
+            && !flags.contains(loopback)
         {
             return Err(Why::OwnFrame { qpn, frame: arrival.describe() });
         }

@@ -56,6 +56,16 @@ pub(super) struct Responder {
     /// Set after a NAK: later packets get no answer until the expected one comes.
     has_asked_again: bool,
     history: VecDeque<Served>,
+    /// On a copy of an XRC target: the initiator's latest turn to it.
+    pub turn: u64,
+}
+
+impl Responder {
+    /// Every earlier request has been answered, so none comes again.
+    pub fn begin_turn(&mut self, turn: u64) {
+        (self.turn, self.has_asked_again) = (turn, false);
+        self.history.clear();
+    }
 }
 
 impl Engine<'_> {
@@ -65,6 +75,9 @@ impl Engine<'_> {
         request: &Request,
         data: &Data,
     ) -> Result<(), Why> {
+        if let Some(turn) = request.turn {
+            self.resume(turn);
+        }
         let expected = self.qp.lane.rq_psn;
         if self.qp.lane.responder.is_failing {
             return Err(Why::Failing { qpn: self.qp.qpn });

@@ -10,7 +10,9 @@ use verbsim_api::QpState;
 use super::Engine;
 use crate::model::{Alarm, Io, LATENCY, Nic, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub(crate) enum Timer {
     /// The device looks at the work queues: to send, or to flush.
     Doorbell,

@@ -5,11 +5,11 @@ use verbsim_api::{Access, OdpOps, Opcode, Psn, QpState, QpType, SendFlags, Statu
 use super::lane::Peer;
 use super::local::{Denied, Usage};
 use super::post::{Address, Buffer, Extra, Wqe};
-use super::{Burst, Engine, Timer};
+use super::{Burst, Engine, Timer, Turn};
 use crate::model::memory::{Data, Spans};
 use crate::model::packet::{Atomic, Body, Operation, Position, RemoteRange, Request, packet_count};
 use crate::model::time::wire_time;
-use crate::model::{Time, Why};
+use crate::model::{Block, Time, Why};
 
 /// A request's end, when it is not success.
 pub(super) type Failure = (Status, Why);
@@ -70,6 +70,8 @@ pub(super) struct Requester {
     pub stuck: Option<Box<(u64, Failure)>>,
     /// The first drop of the current attempt, for the explanation.
     pub dropped: Option<Box<Why>>,
+    /// On a shared device: whose SRQs an XRC initiator is sending to.
+    pub turn: Option<Box<(Block, Option<Turn>)>>,
 }
 
 impl Engine<'_> {
@@ -199,6 +201,9 @@ impl Engine<'_> {
     /// Gets the request at the cursor ready to leave, and gives its length, or `None` if it is to
     /// succeed without leaving.
     fn prepare(&mut self, mtu: u32) -> Result<Option<u32>, Halt> {
+        if !self.take_turn(self.at_cursor().srqn) {
+            return Err(Halt::Blocked);
+        }
         let wqe = self.at_cursor();
         let len = match self.check_length(wqe, mtu) {
             Err((_, Why::DatagramTooLong { .. }))
@@ -317,6 +322,7 @@ impl Engine<'_> {
                 _ => None,
             },
             srqn: wqe.srqn,
+            turn: self.qp.lane.requester.turn.as_ref().and_then(|turn| turn.1),
         }
     }
 

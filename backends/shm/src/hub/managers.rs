@@ -1,0 +1,80 @@
+//! One member's use of rdma_cm. When the member ends, its ids go, as the kernel's would.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use serde::Serialize;
+use verbsim_api::cm::Manager;
+use verbsim_api::{Errno, Error, Result, WatchId};
+use verbsim_sim::remote::Registry;
+
+use super::exchange::Mailbox;
+use crate::protocol::{CmCall, Notice};
+
+pub(super) struct Managers {
+    by_number: BTreeMap<u64, Box<dyn Manager>>,
+    mailbox: Arc<Mailbox>,
+}
+
+struct Notifier(Arc<Mailbox>, u64);
+
+impl Wake for Notifier {
+    fn wake(self: Arc<Self>) {
+        self.0.post(Notice::Woken(self.1));
+    }
+}
+
+fn encode(answer: Result<impl Serialize>) -> Result<Vec<u8>> {
+    postcard::to_allocvec(&answer?).map_err(|error| Error::new(Errno::EIO, error))
+}
+
+impl Managers {
+    pub fn new(mailbox: Arc<Mailbox>) -> Self {
+        Self { by_number: BTreeMap::new(), mailbox }
+    }
+
+    /// Gives the call's result, encoded.
+    pub fn call(&mut self, registry: &Registry, number: u64, call: CmCall) -> Result<Vec<u8>> {
+        use CmCall::*;
+        let cm = self.by_number.entry(number).or_insert_with(|| registry.connection_manager());
+        match call {
+            Addresses(port) => encode(cm.addresses(port)),
+            CreateChannel => encode(cm.create_channel()),
+            DestroyChannel(channel) => encode(cm.destroy_channel(channel)),
+            GetEvent(channel) => encode(cm.get_event(channel)),
+            Watch(channel, number) => {
+                let waker = Waker::from(Arc::new(Notifier(Arc::clone(&self.mailbox), number)));
+                encode(cm.watch(channel, waker).map(|watch| watch.0))
+            }
+            Unwatch(watch) => {
+                cm.unwatch(WatchId(watch));
+                Ok(Vec::new())
+            }
+            CreateId(channel, space) => encode(cm.create_id(channel, space)),
+            DestroyId(id) => encode(cm.destroy_id(id)),
+            QueryId(id) => encode(cm.query_id(id)),
+            MigrateId(id, channel) => encode(cm.migrate_id(id, channel)),
+            SetOption(id, option) => encode(cm.set_option(id, option)),
+            BindAddr(id, local) => encode(cm.bind_addr(id, local.into())),
+            ResolveAddr(id, local, peer, timeout) => {
+                encode(cm.resolve_addr(id, local.map(Into::into), peer.into(), timeout))
+            }
+            ResolveRoute(id, timeout) => encode(cm.resolve_route(id, timeout)),
+            Listen(id, backlog) => encode(cm.listen(id, backlog)),
+            InitQpAttr(id, state) => encode(cm.init_qp_attr(id, state)),
+            Connect(id, param) => encode(cm.connect(id, &param)),
+            Accept(id, param) => encode(cm.accept(id, &param)),
+            Reject(id, data) => encode(cm.reject(id, &data)),
+            Establish(id) => encode(cm.establish(id)),
+            Notify(id, event) => encode(cm.notify(id, event)),
+            Disconnect(id) => encode(cm.disconnect(id)),
+            JoinMulticast(id, group, kind, tag) => encode(cm.join_multicast(id, group, kind, tag)),
+            LeaveMulticast(id, group) => encode(cm.leave_multicast(id, group)),
+            Close => {
+                self.by_number.remove(&number);
+                Ok(Vec::new())
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The hub: a process that the first command starts, and that ends when nobody needs it.
+
+mod exchange;
+mod managers;
+mod session;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::socket::Socket;
+use crate::{lock, process};
+use exchange::Exchange;
+
+const NAME: &str = "verbsim-hub";
+/// How long it waits when it has run out of descriptors or threads.
+const PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+struct Hub {
+    clients: Mutex<usize>,
+    /// The first command sets it up.
+    exchange: Mutex<Option<Arc<Mutex<Exchange>>>>,
+}
+
+/// The hub ends with the last of these.
+struct Client(Arc<Hub>);
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let mut clients = lock(&self.0.clients);
+        *clients -= 1;
+        if *clients == 0 {
+            std::process::exit(0);
+        }
+    }
+}
+
+/// Runs this program again, as the hub of `listener`.
+pub(crate) fn start(listener: OwnedFd) -> io::Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0(NAME).current_dir("/").env_remove("LD_PRELOAD");
+    command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
+    process::spawn_detached(command)
+}
+
+/// Whether [`enter`](crate::enter) started this process, which must then call [`serve`] before
+/// anything else.
+pub fn is_hub() -> bool {
+    std::env::args_os().next().is_some_and(|name| name == NAME)
+}
+
+/// Runs a fabric's hub until nobody needs it.
+#[allow(unsafe_code)]
+pub fn serve() -> ExitCode {
+    // SAFETY: the process has done nothing yet.
+    unsafe { process::shed_inheritance() };
+    let most = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let (hub, listener) = (Arc::new(Hub::default()), io::stdin());
+    if rustix::net::sockopt::socket_acceptconn(&listener) != Ok(true) {
+        return ExitCode::FAILURE;
+    }
+    loop {
+        let served = Socket::accept(listener.as_fd()).and_then(|socket| {
+            *lock(&hub.clients) += 1;
+            let client = Client(Arc::clone(&hub));
+            // Each has a thread, so one that is stopped half way through a request holds up nobody.
+            std::thread::Builder::new().spawn(move || {
+                _ = session::serve(&client.0, &socket);
+                // If this is the last, its peer sees the end only once there is nothing to join.
+                drop(client);
+            })
+        });
+        if served.is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied) {
+            std::thread::sleep(PAUSE);
+        }
+    }
+}

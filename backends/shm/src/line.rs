@@ -1,0 +1,70 @@
+//! A client's connection to its hub.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Mutex;
+
+use rustix::event::{PollFd, PollFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use verbsim_api::{Errno, Error, Result};
+
+use crate::lock;
+use crate::protocol::{Reply, Request, Role, VERSION};
+use crate::socket::Socket;
+
+pub(crate) struct Line {
+    socket: Socket,
+    /// Held from a request to its answer.
+    turn: Mutex<()>,
+}
+
+impl Line {
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, turn: Mutex::new(()) }
+    }
+
+    /// `ENODEV` if the hub ends first.
+    pub fn introduce<T: DeserializeOwned>(&self, role: &Role) -> Result<(T, Option<OwnedFd>)> {
+        let (version, _) = self.exchange::<String>(&VERSION)?;
+        if version != VERSION {
+            let cause = format!("the fabric runs verbsim {version:?}, and this is {VERSION:?}");
+            return Err(Error::new(Errno::EPROTONOSUPPORT, cause));
+        }
+        let (reply, file) = self.exchange::<Reply<T>>(role)?;
+        Ok((reply?, file))
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        Ok(self.exchange::<Reply<T>>(request)?.0?)
+    }
+
+    fn exchange<T: DeserializeOwned>(
+        &self,
+        request: &impl Serialize,
+    ) -> Result<(T, Option<OwnedFd>)> {
+        let _turn = lock(&self.turn);
+        let answer = self.socket.send(request, None).and_then(|()| self.socket.receive());
+        answer.map_err(|error: io::Error| {
+            // What was half said cannot be taken back.
+            self.hang_up();
+            Error::new(Errno::ENODEV, format!("the fabric's hub has ended: {error}"))
+        })
+    }
+
+    /// Leaves the fabric.
+    pub fn hang_up(&self) {
+        self.socket.hang_up();
+    }
+
+    pub fn wait_for_hang_up(&self) {
+        let watched = &mut [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        _ = rustix::io::retry_on_intr(|| rustix::event::poll(watched, None));
+    }
+}
+
+impl AsFd for Line {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,98 @@
+//! One machine's devices, spread over processes. Nothing here does I/O.
+//!
+//! Each process has a [`Node`]: a model of every device, which holds that process's objects. Nodes
+//! send each other packets through an [`Uplink`], and learn what they share from one [`Registry`].
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `carry` | Packets and frames, out and in |
+//! | `hold` | Timers that must wait for another process |
+//! | `progress` | Who drives a node: the program's polls, or a thread |
+//! | `publish`, `registry` | What all nodes must know: the node's half, and the hub's |
+
+mod carry;
+mod hold;
+mod progress;
+mod publish;
+mod registry;
+mod uplink;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use verbsim_api::{Gid, Result};
+
+pub use progress::Rest;
+pub use registry::{Answer, News, Question, Registry};
+pub use uplink::{Incoming, MemberId, Pressure, Uplink};
+
+use super::shared::Shared;
+use super::{Device, DeviceConfig, Fabric, FabricBuilder};
+use crate::model::{Block, HostMemory};
+
+/// One process's part of a fabric.
+pub struct Node {
+    shared: Arc<Shared>,
+    devices: Vec<Device>,
+}
+
+/// What a world has if it is a node.
+pub(super) struct Remote {
+    uplink: Box<dyn Uplink>,
+    /// This process's own.
+    blocks: BTreeSet<Block>,
+    /// The other processes, by one of their blocks, whose QPs listen to a group on some device.
+    listeners: BTreeMap<Gid, BTreeSet<(Block, u32)>>,
+    /// The other processes that have steering rules, and how many.
+    steerers: BTreeMap<Block, usize>,
+    held: hold::Held,
+    polls: progress::Polls,
+    /// For the message that is being made, and for the one that is being read.
+    outgoing: Vec<u8>,
+    incoming: Vec<u8>,
+}
+
+impl Node {
+    /// Builds the devices that the [`Registry`] has. `uptime` is the fabric's age, and `settings`
+    /// should have a seed that no other node has.
+    pub fn new(
+        (settings, devices): (&FabricBuilder, &[DeviceConfig]),
+        uptime: Duration,
+        memory: Box<dyn HostMemory>,
+        uplink: Box<dyn Uplink>,
+    ) -> Result<Self> {
+        let shared = Shared::undriven(settings, uptime);
+        let host = Fabric { shared: Arc::clone(&shared) }.add_host("host");
+        let devices = devices.iter().map(|config| host.add_device(config.clone()));
+        let devices = devices.collect::<Result<_>>()?;
+        let (blocks, listeners, steerers, held, polls, outgoing, incoming) = Default::default();
+        let remote =
+            Remote { uplink, blocks, listeners, steerers, held, polls, outgoing, incoming };
+        shared.with(|world| {
+            world.io.memory = memory;
+            // No process makes more than one connection per nanosecond.
+            world.nics.iter_mut().for_each(|nic| nic.share(uptime.as_nanos() as u64));
+            world.remote = Some(Box::new(remote));
+        });
+        Ok(Self { shared, devices })
+    }
+
+    /// The devices, in the order in which they were given.
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// Takes in what the hub has had to say so far.
+    pub fn catch_up(&self) {
+        self.shared.with(|_| ());
+    }
+
+    /// Does some of what is due. A thread must call this whenever the uplink is woken, and when
+    /// the rest that it has given is over.
+    pub fn serve(&self) -> Rest {
+        let rest = self.shared.with(|world| world.serve());
+        self.shared.let_others_in();
+        rest
+    }
+}

@@ -1,0 +1,133 @@
+//! Who drives a node. Posting transmits, a poll that finds nothing takes what has arrived, and a
+//! thread does both for a program that is not polling.
+
+use std::time::Duration;
+
+use super::Remote;
+use crate::fabric::shared::Clock;
+use crate::fabric::world::World;
+use crate::model::Time;
+
+/// The most messages, and the most timers, that one call handles. More could use up a program's
+/// receives before it has had the chance to post new ones.
+const BATCH: usize = 16;
+/// The model's own delays are shorter than this. Between processes they are skipped, not slept.
+const HORIZON: Duration = Duration::from_micros(10);
+/// How long the thread leaves the work to a program that has been polling.
+const NAP: Duration = Duration::from_millis(1);
+/// The empty polls, with no request for a notification between them, that count as polling.
+const POLLS_TO_TRUST: u32 = 16;
+/// The polls in a row that find nothing before each further one gives up its core.
+const POLLS_TO_YIELD: u32 = 16;
+
+/// What a node's thread is to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    /// Serve again at once.
+    Not,
+    /// Sleep this long, unless it is woken.
+    For(Duration),
+    /// Sleep until it is woken.
+    UntilWoken,
+}
+
+#[derive(Default)]
+pub(super) struct Polls {
+    since_arming: u32,
+    in_vain: u32,
+    /// Until when the program counts as polling.
+    trusted_until: Option<Time>,
+}
+
+impl Remote {
+    /// When the thread must act on something that is due at `at`.
+    pub(in crate::fabric) fn thread_deadline(&self, at: Time) -> Time {
+        self.polls.trusted_until.map_or(at, |until| at.max(until))
+    }
+
+    pub(in crate::fabric) fn wake_thread(&mut self) {
+        self.uplink.wake();
+    }
+}
+
+impl World {
+    /// Before a call. Unlike a threaded fabric's, a node's clock never lags: peers wait in real time.
+    pub(in crate::fabric) fn catch_up_node(&mut self, now: Time) {
+        self.io.now = self.io.now.max(now);
+        self.follow_news();
+    }
+
+    /// After a call: does what is due, or would be by the time that a thread had woken for it.
+    pub(in crate::fabric) fn hurry(&mut self) {
+        let (Some(_), Clock::Wall(clock)) = (&self.remote, &self.clock) else { return };
+        let horizon = clock.last_reading + HORIZON;
+        self.release_senders();
+        _ = (0..BATCH).all(|_| self.step(horizon));
+        self.echo_probes();
+        self.flush_uplink();
+    }
+
+    pub(in crate::fabric) fn flush_uplink(&mut self) {
+        if let Some(remote) = &mut self.remote {
+            remote.uplink.flush();
+        }
+    }
+
+    /// Takes a batch of messages. Says how many, and whether any was urgent.
+    fn import_batch(&mut self) -> (usize, bool) {
+        let batch = (0..BATCH).map_while(|_| self.import());
+        batch.fold((0, false), |(count, any), is_urgent| (count + 1, any || is_urgent))
+    }
+
+    /// A poll has found nothing. Does what there is to do, and says whether to look again.
+    pub(in crate::fabric) fn help_poll(&mut self) -> bool {
+        let Some(remote) = &mut self.remote else { return false };
+        let polls = &mut remote.polls;
+        polls.since_arming = polls.since_arming.saturating_add(1);
+        polls.trusted_until = (polls.since_arming >= POLLS_TO_TRUST).then(|| self.io.now + NAP);
+        polls.in_vain = polls.in_vain.saturating_add(1);
+        if let ((1.., _), Some(remote)) = (self.import_batch(), &mut self.remote) {
+            remote.polls.in_vain = 0;
+        }
+        self.hurry();
+        true
+    }
+
+    /// Ends a poll, and says whether its thread should give up its core.
+    pub(in crate::fabric) fn is_polling_in_vain(&mut self, has_found: bool) -> bool {
+        let Some(Remote { polls, .. }) = self.remote.as_deref_mut() else { return false };
+        if has_found {
+            polls.in_vain = 0;
+        }
+        polls.in_vain >= POLLS_TO_YIELD
+    }
+
+    /// The program has asked for a notification, so it may stop polling at any moment.
+    pub(in crate::fabric) fn expect_sleep(&mut self) {
+        let Some(remote) = &mut self.remote else { return };
+        remote.polls.since_arming = 0;
+        if remote.polls.trusted_until.take().is_some() {
+            remote.uplink.wake();
+        }
+    }
+
+    pub(super) fn serve(&mut self) -> Rest {
+        let (_, was_urgent) = self.import_batch();
+        self.hurry();
+        let (now, next) = (self.io.now, self.next_event());
+        let (Some(remote), Clock::Wall(clock)) = (&mut self.remote, &mut self.clock) else {
+            return Rest::UntilWoken;
+        };
+        remote.polls.trusted_until.take_if(|until| *until <= now);
+        let has_more = match remote.polls.trusted_until {
+            Some(_) => was_urgent,
+            None => remote.uplink.wake_for_everything() || remote.has_room_again(),
+        };
+        clock.wakes_at = if has_more { Some(now) } else { remote.polls.trusted_until.or(next) };
+        match clock.wakes_at.map(|at| at.elapsed().saturating_sub(now.elapsed())) {
+            Some(Duration::ZERO) => Rest::Not,
+            Some(rest) => Rest::For(rest),
+            None => Rest::UntilWoken,
+        }
+    }
+}

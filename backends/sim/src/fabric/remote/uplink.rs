@@ -1,0 +1,65 @@
+//! What a node needs from its surroundings.
+
+use std::task::Waker;
+
+use serde::{Deserialize, Serialize};
+use verbsim_api::Result;
+
+use super::{Answer, News, Question};
+use crate::model::Block;
+
+/// A process of the fabric. No two ever have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MemberId(pub u64);
+
+/// How much another process has left unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pressure {
+    /// There is room for a burst.
+    Clear,
+    /// There is none. The uplink is woken when there is.
+    Full,
+    /// There is none, and the process has read nothing for a long while.
+    Stuck,
+}
+
+/// What reaches a node besides messages.
+pub enum Incoming {
+    /// From the registry.
+    News(News),
+    /// A process has ended, and all that it sent has been received.
+    Gone(MemberId),
+    /// To be woken once the node's lock is released.
+    Wake(Waker),
+}
+
+/// A node's way to the others. Between two nodes, messages are neither lost nor reordered.
+pub trait Uplink: Send {
+    /// Asks the registry. Any news that the question causes has reached all nodes on return.
+    fn ask(&mut self, question: Question) -> Result<Answer>;
+
+    /// The next thing that has happened. It is called often, and must be quick if nothing has.
+    fn next_incoming(&mut self) -> Option<Incoming>;
+
+    /// The other process that has `block`, if one has.
+    fn reach(&mut self, block: Block) -> Option<MemberId>;
+
+    /// Whether to send more to `member`.
+    fn pressure(&mut self, member: MemberId) -> Pressure;
+
+    /// Queues a message, whatever the pressure. One that `is_urgent` wakes even a node that polls.
+    fn send(&mut self, member: MemberId, message: &[u8], is_urgent: bool);
+
+    /// Ends a run of sends, and wakes the nodes that they were for.
+    fn flush(&mut self);
+
+    /// Replaces `message` by the next one from any process, and says whether there was one.
+    fn receive(&mut self, message: &mut Vec<u8>) -> bool;
+
+    /// Has all that arrives wake this node, until it next wakes. Says whether something has
+    /// arrived already, or a queued message can now leave.
+    fn wake_for_everything(&mut self) -> bool;
+
+    /// Wakes this node.
+    fn wake(&mut self);
+}
