@@ -9,5 +9,6 @@ mod absent;
 mod convert;
 mod doorbell;
 mod entry;
+mod hooks;
 mod unacknowledged;
 mod verbs;
