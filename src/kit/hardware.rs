@@ -11,13 +11,13 @@ use super::settings::Settings;
 use super::{Need, Net};
 use crate::{Context, Device, Errno, Error, PortSelector, PortState, Result};
 
-type SharedDevice = Arc<dyn Device + Send + Sync>;
+pub(super) type SharedDevice = Arc<dyn Device + Send + Sync>;
 
 /// An active port that the settings allow.
 pub(super) struct Candidate {
     device: SharedDevice,
     selector: PortSelector,
-    label: String,
+    pub label: String,
     probed: Mutex<HashMap<Need, bool>>,
 }
 
@@ -36,7 +36,7 @@ impl Hardware {
     }
 
     /// Settings that leave no port are an error: whoever set them expects hardware tests to run.
-    fn survey(mut devices: Vec<SharedDevice>, settings: &Settings) -> Result<Self> {
+    pub fn survey(mut devices: Vec<SharedDevice>, settings: &Settings) -> Result<Self> {
         if let Some(name) = &settings.device {
             let names: Vec<&str> = devices.iter().map(|device| device.name()).collect();
             if !names.contains(&name.as_str()) {
@@ -98,15 +98,24 @@ impl Hardware {
     }
 
     /// The first port that meets `needs`.
+    #[cfg(any(feature = "hw", test))]
     pub fn plan(&self, needs: &[Need]) -> Result<Plan<Arc<Candidate>>> {
-        let mut reasons = Vec::from_iter(self.absence());
+        Ok(self.plan_many(needs, 1)?.map(|mut ports| ports.remove(0)))
+    }
+
+    /// The ports that meet `needs`: at least one, and up to `most`.
+    pub fn plan_many(&self, needs: &[Need], most: usize) -> Result<Plan<Vec<Arc<Candidate>>>> {
+        let (mut ports, mut reasons) = (Vec::new(), Vec::from_iter(self.absence()));
         for candidate in &self.candidates {
+            if ports.len() == most {
+                break;
+            }
             match shortfall(&candidate.label, needs, |need| candidate.has(need))? {
                 Some(reason) => reasons.push(reason),
-                None => return Ok(Ok(Arc::clone(candidate))),
+                None => ports.push(Arc::clone(candidate)),
             }
         }
-        Ok(Err(reasons.join("; ")))
+        Ok(if ports.is_empty() { Err(reasons.join("; ")) } else { Ok(ports) })
     }
 }
 
@@ -125,7 +134,6 @@ impl Candidate {
         Ok(is_met)
     }
 
-    #[cfg(feature = "hw")]
     pub fn run(&self, budget: Duration, body: impl AsyncFnOnce(Net) -> Result<()>) -> Result<()> {
         let net = self.net(budget)?;
         net.block_on(body(net.clone()))

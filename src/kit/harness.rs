@@ -4,12 +4,15 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
+use super::hardware::{Hardware, SharedDevice};
 use super::need::Plan;
 use super::settings::Settings;
 use super::{CASES, Case, Test};
-use crate::Result;
+use crate::{Error, Result};
 
 type Runner = Box<dyn FnOnce() -> Result<()> + Send>;
+/// A name, and devices that are used as hardware is. A test runs on each that meets its needs.
+type Backend = (&'static str, Vec<SharedDevice>);
 
 /// A test to list: how to run it, or why it cannot be.
 struct Entry {
@@ -17,12 +20,29 @@ struct Entry {
     plan: Plan<Runner>,
 }
 
+/// Says where a test has panicked.
+struct Place<'a>(&'a str);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("verbsim: that was on {}", self.0);
+        }
+    }
+}
+
 impl Test {
     /// Runs every [`macro@crate::test`] of this test target with these settings, as the standard
     /// harness would. The target needs `harness = false`.
     pub fn main(&self) -> ExitCode {
+        self.main_with(None)
+    }
+
+    /// The same with one more backend. It is for verbsim's own suite; any release may change it.
+    #[doc(hidden)]
+    pub fn main_with(&self, extra: Option<Backend>) -> ExitCode {
         let arguments = Arguments::from_args();
-        match Settings::from_env().and_then(|settings| self.entries(&settings, &arguments)) {
+        match Settings::from_env().and_then(|settings| self.entries(&settings, &arguments, extra)) {
             Ok(entries) => {
                 let trials = entries.into_iter().map(|entry| entry.into_trial(&arguments));
                 libtest_mimic::run(&arguments, trials.collect()).exit_code()
@@ -34,7 +54,12 @@ impl Test {
         }
     }
 
-    fn entries(&self, settings: &Settings, arguments: &Arguments) -> Result<Vec<Entry>> {
+    fn entries(
+        &self,
+        settings: &Settings,
+        arguments: &Arguments,
+        extra: Option<Backend>,
+    ) -> Result<Vec<Entry>> {
         let mut cases: Vec<&'static Case> = CASES.iter().collect();
         cases.sort_by_key(|case| case.name());
         // Planning tries devices out, so it is done only for the tests that were asked for.
@@ -45,6 +70,22 @@ impl Test {
                 let trial = Trial::test(&name, || Ok(())).with_ignored_flag(arguments.ignored);
                 let is_wanted = !arguments.is_filtered_out(&trial);
                 (name, is_wanted.then(|| (case, case.configure(self))))
+            })
+        };
+        let on_ports = |backend: &'static str, hardware: Hardware, most: usize| {
+            wanted(backend).map(move |(name, test)| {
+                Entry::new(name, test, |case, test| {
+                    Ok(hardware.plan_many(&test.needs, most)?.map(|ports| {
+                        Box::new(move || {
+                            ports.iter().try_for_each(|port| {
+                                let _place = Place(&port.label);
+                                port.run(test.time_budget, case.body).map_err(|error| {
+                                    Error::new(error.errno(), format!("on {}: {error}", port.label))
+                                })
+                            })
+                        }) as Runner
+                    }))
+                })
             })
         };
         let mut entries = Vec::new();
@@ -60,9 +101,17 @@ impl Test {
             }));
         }
 
+        if let Some((backend, devices)) = extra {
+            entries.extend(on_ports(
+                backend,
+                Hardware::survey(devices, &Settings::default())?,
+                usize::MAX,
+            ));
+        }
+
         #[cfg(feature = "hw")]
         {
-            let hardware = super::hardware::Hardware::of_this_machine(settings)?;
+            let hardware = Hardware::of_this_machine(settings)?;
             if let Some(absence) = hardware.absence() {
                 refuse_if_required(settings, &absence)?;
                 if !arguments.list {
@@ -71,13 +120,7 @@ impl Test {
                     );
                 }
             }
-            for (name, test) in wanted("hw") {
-                entries.push(Entry::new(name, test, |case, test| {
-                    Ok(hardware.plan(&test.needs)?.map(|port| {
-                        Box::new(move || port.run(test.time_budget, case.body)) as Runner
-                    }))
-                }));
-            }
+            entries.extend(on_ports("hw", hardware, 1));
         }
         #[cfg(not(feature = "hw"))]
         refuse_if_required(settings, "the tests were built without verbsim's `hw` feature")?;
@@ -87,7 +130,7 @@ impl Test {
 
 fn refuse_if_required(settings: &Settings, absence: &str) -> Result<()> {
     match settings.require_hw {
-        true => Err(crate::Error::new(
+        true => Err(Error::new(
             crate::Errno::ENODEV,
             format!("VERBSIM_REQUIRE_HW is set, but {absence}"),
         )),

@@ -2,7 +2,6 @@
 #![cfg_attr(not(any(feature = "sim", feature = "hw")), allow(unused))]
 
 mod case;
-#[cfg(any(feature = "hw", all(test, feature = "sim")))]
 mod hardware;
 mod harness;
 mod need;

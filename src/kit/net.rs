@@ -116,7 +116,6 @@ impl Net {
 }
 
 impl Net {
-    #[cfg(any(feature = "hw", all(test, feature = "sim")))]
     pub(super) fn from_hosts(open_host: OpenHost) -> Result<Self> {
         Ok(Self(Arc::new(Inner::new(open_host)?)))
     }

@@ -20,6 +20,8 @@ mod patterns;
 mod placement;
 mod players;
 mod posting;
+#[cfg(all(feature = "sim", target_os = "linux"))]
+mod processes;
 mod rdma;
 mod regions;
 mod retries;
@@ -40,5 +42,8 @@ fn main() -> std::process::ExitCode {
         use verbsim::sim::{Mode, Profile};
         suite.profiles(Profile::all()).modes([Mode::Seeded, Mode::Threaded])
     };
+    #[cfg(all(feature = "sim", target_os = "linux"))]
+    return processes::main(&suite);
+    #[cfg(not(all(feature = "sim", target_os = "linux")))]
     suite.main()
 }

@@ -12,11 +12,11 @@ use verbsim_api::cm::{
     ChannelHandle, ConnParam, Event, IdHandle, IdInfo, IdOption, JoinKind, Manager, PortSpace,
 };
 use verbsim_api::{Errno, Error, EventKind, QpAttr, QpState, Result, Tag, WatchId};
-use verbsim_sim::remote::Node;
+use verbsim_sim::remote::CatchUp;
 
 use crate::line::Line;
 use crate::lock;
-use crate::protocol::{CmCall, Request};
+use crate::protocol::{CmCall, ManagerId, Request};
 
 /// The watches that have not fired: each one's waker, and what the hub calls it.
 pub(crate) type Watches = Mutex<BTreeMap<u64, (Waker, Option<u64>)>>;
@@ -27,21 +27,21 @@ fn fresh_number() -> u64 {
 }
 
 pub(crate) struct HubManager {
-    number: u64,
+    id: ManagerId,
     line: Arc<Line>,
-    node: Arc<Node>,
+    catch_up: CatchUp,
     watches: Arc<Watches>,
 }
 
 impl HubManager {
-    pub fn new(line: Arc<Line>, node: Arc<Node>, watches: Arc<Watches>) -> Self {
-        Self { number: fresh_number(), line, node, watches }
+    pub fn new(nic: u32, line: Arc<Line>, catch_up: CatchUp, watches: Arc<Watches>) -> Self {
+        Self { id: ManagerId { number: fresh_number(), nic }, line, catch_up, watches }
     }
 
     fn call<T: DeserializeOwned>(&self, name: &'static str, call: CmCall) -> Result<T> {
-        let answer = self.line.ask::<Vec<u8>>(&Request::Cm(self.number, Box::new(call)));
+        let answer = self.line.ask::<Vec<u8>>(&Request::Cm(self.id, Box::new(call)));
         // A channel that the call has made ready is so on return.
-        self.node.catch_up();
+        (self.catch_up)();
         let decode = |bytes: Vec<u8>| {
             postcard::from_bytes(&bytes).map_err(|error| Error::new(Errno::EIO, error))
         };

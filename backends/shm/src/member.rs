@@ -10,7 +10,6 @@ use verbsim_sim::remote::{HostMemory, Node, Rest};
 
 use crate::entry::VARIABLE;
 use crate::line::Line;
-use crate::manager::{HubManager, Watches};
 use crate::protocol::{Request, Role, Welcome};
 use crate::shared::{Arena, Bell, Bells};
 use crate::socket::Socket;
@@ -38,7 +37,6 @@ pub struct Member {
     arena: Arc<Arena>,
     bell: Bell,
     node: Arc<Node>,
-    watches: Arc<Watches>,
     /// How many of its two threads run. A process that only lists devices gets none.
     threads: Mutex<usize>,
 }
@@ -58,7 +56,7 @@ impl Member {
         Ok(Arc::clone(slot.insert(member)))
     }
 
-    /// Joins the fabric at `address`. `open_memory` is told whether to enforce `RLIMIT_MEMLOCK`.
+    /// Joins the fabric at `address`, for as long as the process lives. `open_memory` is told whether to enforce `RLIMIT_MEMLOCK`.
     pub fn join(
         address: &str,
         open_memory: impl FnOnce(bool) -> Result<Box<dyn HostMemory>>,
@@ -69,15 +67,10 @@ impl Member {
         let line = Arc::new(Line::new(socket));
         let (Welcome { id, bell, topology, uptime }, file) = line.introduce(&Role::Member)?;
         let file = file.ok_or(std::io::Error::from(rustix::io::Errno::MFILE))?;
-        let (arena, watches) = (Arc::new(Arena::from(file)), Arc::default());
+        let arena = Arc::new(Arena::from(file));
         let bells = Bells::map(&arena)?;
         let bell = bells.get(bell);
-        let links = Links::new(
-            Arc::clone(&line),
-            Arc::clone(&arena),
-            (bells, bell.clone()),
-            Arc::clone(&watches),
-        );
+        let links = Links::new(Arc::clone(&line), Arc::clone(&arena), bells, bell.clone());
 
         let settings = &topology.settings;
         let builder = settings.builder(CapabilitySet::NET_RAW).seed(id.0);
@@ -93,7 +86,7 @@ impl Member {
             });
         }
         let (generation, node, threads) = (process::generation(), Arc::new(node), Mutex::new(0));
-        Ok(Self { generation, devices, line, arena, bell, node, watches, threads })
+        Ok(Self { generation, devices, line, arena, bell, node, threads })
     }
 
     /// The fabric's devices. Every process sees the same, in the same order.
@@ -109,9 +102,7 @@ impl Member {
 
     /// The machine's rdma_cm, for all of its devices. Dropping it destroys its ids and channels.
     pub fn connection_manager(&self) -> Result<Box<dyn cm::Manager>> {
-        self.start()?;
-        let (line, node) = (Arc::clone(&self.line), Arc::clone(&self.node));
-        Ok(Box::new(HubManager::new(line, node, Arc::clone(&self.watches))))
+        self.start().map(|()| self.node.connection_manager())
     }
 
     /// Whether this is the child of a `fork`, and the member its parent's. Nothing that came from

@@ -62,8 +62,14 @@ pub(crate) enum Request {
     Release(RingPlace),
     /// For some of its [`Notice`]s.
     Notices,
-    /// On the member's manager with this number.
-    Cm(u64, Box<CmCall>),
+    Cm(ManagerId, Box<CmCall>),
+}
+
+/// One of a member's managers, and the device that it came from.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ManagerId {
+    pub number: u64,
+    pub nic: u32,
 }
 
 /// One end of the ring from one member to another.

@@ -1,6 +1,7 @@
 //! One member's use of rdma_cm. When the member ends, its ids go, as the kernel's would.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
@@ -10,10 +11,10 @@ use verbsim_api::{Errno, Error, Result, WatchId};
 use verbsim_sim::remote::Registry;
 
 use super::exchange::Mailbox;
-use crate::protocol::{CmCall, Notice};
+use crate::protocol::{CmCall, ManagerId, Notice};
 
 pub(super) struct Managers {
-    by_number: BTreeMap<u64, Box<dyn Manager>>,
+    by_id: BTreeMap<ManagerId, Box<dyn Manager>>,
     mailbox: Arc<Mailbox>,
 }
 
@@ -31,13 +32,16 @@ fn encode(answer: Result<impl Serialize>) -> Result<Vec<u8>> {
 
 impl Managers {
     pub fn new(mailbox: Arc<Mailbox>) -> Self {
-        Self { by_number: BTreeMap::new(), mailbox }
+        Self { by_id: BTreeMap::new(), mailbox }
     }
 
     /// Gives the call's result, encoded.
-    pub fn call(&mut self, registry: &Registry, number: u64, call: CmCall) -> Result<Vec<u8>> {
+    pub fn call(&mut self, registry: &Registry, which: ManagerId, call: CmCall) -> Result<Vec<u8>> {
         use CmCall::*;
-        let cm = self.by_number.entry(number).or_insert_with(|| registry.connection_manager());
+        let cm = match self.by_id.entry(which) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(registry.connection_manager(which.nic)?),
+        };
         match call {
             Addresses(port) => encode(cm.addresses(port)),
             CreateChannel => encode(cm.create_channel()),
@@ -72,7 +76,7 @@ impl Managers {
             JoinMulticast(id, group, kind, tag) => encode(cm.join_multicast(id, group, kind, tag)),
             LeaveMulticast(id, group) => encode(cm.leave_multicast(id, group)),
             Close => {
-                self.by_number.remove(&number);
+                self.by_id.remove(&which);
                 Ok(Vec::new())
             }
         }

@@ -113,13 +113,19 @@ fn answer(
     }
     let id = seat.id;
     match socket.receive()?.0 {
-        Request::Attend => reply(socket, Ok(locked(seat, |it| it.registry.attend(id)))),
+        Request::Attend => {
+            locked(seat, |it| it.registry.attend(id));
+            reply(socket, Ok(()))
+        }
         Request::Registry(asked) => reply(socket, locked(seat, |it| it.registry.answer(id, asked))),
         Request::Reach(block) => reply(socket, locked(seat, |it| it.reach(id, block))),
-        Request::Release(ring) => reply(socket, Ok(locked(seat, |it| it.release(id, ring)))),
+        Request::Release(ring) => {
+            locked(seat, |it| it.release(id, ring));
+            reply(socket, Ok(()))
+        }
         Request::Notices => reply(socket, Ok(mailbox.take_some())),
-        Request::Cm(number, call) => {
-            let answer = locked(seat, |it| managers.call(&it.registry, number, *call));
+        Request::Cm(which, call) => {
+            let answer = locked(seat, |it| managers.call(&it.registry, which, *call));
             reply(socket, answer)
         }
     }

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use verbsim_api::Result;
-use verbsim_sim::remote::{Answer, Block, Incoming, MemberId, Pressure, Question, Uplink};
+use verbsim_api::cm::Manager;
+use verbsim_sim::remote::{Answer, Block, CatchUp, Incoming, MemberId, Pressure, Question, Uplink};
 
 use crate::line::Line;
 use crate::lock;
-use crate::manager::Watches;
+use crate::manager::{HubManager, Watches};
 use crate::protocol::{Notice, Request, Way};
 use crate::shared::{Arena, Bell, Bells, Consumer, Producer, RingPlace};
 use outbound::Outbound;
@@ -41,27 +42,20 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub fn new(
-        line: Arc<Line>,
-        arena: Arc<Arena>,
-        (bells, own_bell): (Bells, Bell),
-        watches: Arc<Watches>,
-    ) -> Self {
-        let (owners, outbound, unflushed, inbound, next_inbound, ending, incoming) =
-            Default::default();
+    pub fn new(line: Arc<Line>, arena: Arc<Arena>, bells: Bells, own_bell: Bell) -> Self {
         Self {
             line,
             arena,
             bells,
             own_bell,
-            watches,
-            owners,
-            outbound,
-            unflushed,
-            inbound,
-            next_inbound,
-            ending,
-            incoming,
+            watches: Arc::default(),
+            owners: BTreeMap::new(),
+            outbound: BTreeMap::new(),
+            unflushed: Vec::new(),
+            inbound: Vec::new(),
+            next_inbound: 0,
+            ending: Vec::new(),
+            incoming: VecDeque::new(),
         }
     }
 
@@ -113,6 +107,10 @@ impl Links {
 impl Uplink for Links {
     fn ask(&mut self, question: Question) -> Result<Answer> {
         self.line.ask(&Request::Registry(question))
+    }
+
+    fn connection_manager(&self, nic: u32, catch_up: CatchUp) -> Box<dyn Manager> {
+        Box::new(HubManager::new(nic, Arc::clone(&self.line), catch_up, Arc::clone(&self.watches)))
     }
 
     fn next_incoming(&mut self) -> Option<Incoming> {

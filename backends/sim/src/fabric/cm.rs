@@ -21,18 +21,24 @@ use super::world::World;
 use crate::model::cm::{Cm, Engine, Io};
 
 pub(super) fn open(shared: &Arc<Shared>, nic: u32) -> Result<Box<dyn Manager>> {
-    let (host, port) =
-        shared.with(|world| (world.host_of(nic), world.nics[nic as usize].query_port(1)));
-    if port?.link_layer == LinkLayer::UNSPECIFIED {
+    if shared.with(|world| world.nics[nic as usize].query_port(1))?.link_layer
+        == LinkLayer::UNSPECIFIED
+    {
         let error = Error::new(Errno::EOPNOTSUPP, "this device has no rdma_cm");
         return Err(error.in_call("create_event_channel"));
     }
-    Ok(open_unchecked(shared, nic, host))
+    Ok(open_unchecked(shared, nic))
 }
 
 /// The same, even if the device has no rdma_cm. Ids then find no device, as on such a machine.
-pub(super) fn open_unchecked(shared: &Arc<Shared>, nic: u32, host: usize) -> Box<dyn Manager> {
-    Box::new(SimManager { shared: Arc::clone(shared), nic, host, channels: Mutex::default() })
+pub(super) fn open_unchecked(shared: &Arc<Shared>, nic: u32) -> Box<dyn Manager> {
+    shared.with(|world| match &world.remote {
+        Some(remote) => remote.connection_manager(shared, nic),
+        None => {
+            let (shared, host) = (Arc::clone(shared), world.host_of(nic));
+            Box::new(SimManager { shared, nic, host, channels: Mutex::default() })
+        }
+    })
 }
 
 struct SimManager {

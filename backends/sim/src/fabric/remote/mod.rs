@@ -21,11 +21,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use verbsim_api::cm::Manager;
 use verbsim_api::{Gid, Result};
 
 pub use progress::Rest;
 pub use registry::{Answer, News, Question, Registry};
-pub use uplink::{Incoming, MemberId, Pressure, Uplink};
+pub use uplink::{CatchUp, Incoming, MemberId, Pressure, Uplink};
 
 use super::shared::Shared;
 use super::{Device, DeviceConfig, Fabric, FabricBuilder};
@@ -51,6 +52,13 @@ pub(super) struct Remote {
     /// For the message that is being made, and for the one that is being read.
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
+}
+
+impl Remote {
+    pub fn connection_manager(&self, shared: &Arc<Shared>, nic: u32) -> Box<dyn Manager> {
+        let shared = Arc::clone(shared);
+        self.uplink.connection_manager(nic, Box::new(move || shared.with(|_| ())))
+    }
 }
 
 impl Node {
@@ -83,9 +91,9 @@ impl Node {
         &self.devices
     }
 
-    /// Takes in what the hub has had to say so far.
-    pub fn catch_up(&self) {
-        self.shared.with(|_| ());
+    /// The machine's rdma_cm, whatever devices it has.
+    pub fn connection_manager(&self) -> Box<dyn Manager> {
+        super::cm::open_unchecked(&self.shared, 0)
     }
 
     /// Does some of what is due. A thread must call this whenever the uplink is woken, and when

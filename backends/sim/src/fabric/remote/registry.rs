@@ -99,9 +99,12 @@ impl Registry {
         Ok(Self { shared, members, owners, last_block, targets, joined, news })
     }
 
-    /// The machine's rdma_cm, for one process. Its calls can cause news.
-    pub fn connection_manager(&self) -> Box<dyn Manager> {
-        cm::open_unchecked(&self.shared, 0, 0)
+    /// The machine's rdma_cm, from device `nic`. Its calls can cause news.
+    pub fn connection_manager(&self, nic: u32) -> Result<Box<dyn Manager>> {
+        match self.shared.with(|world| (nic as usize) < world.nics.len()) {
+            true => Ok(cm::open_unchecked(&self.shared, nic)),
+            false => Err(Error::from_errno(Errno::ENODEV)),
+        }
     }
 
     /// Whose `block` is.

@@ -4,6 +4,7 @@ use std::task::Waker;
 
 use serde::{Deserialize, Serialize};
 use verbsim_api::Result;
+use verbsim_api::cm::Manager;
 
 use super::{Answer, News, Question};
 use crate::model::Block;
@@ -33,10 +34,17 @@ pub enum Incoming {
     Wake(Waker),
 }
 
+/// Has a node take what is incoming.
+pub type CatchUp = Box<dyn Fn() + Send + Sync>;
+
 /// A node's way to the others. Between two nodes, messages are neither lost nor reordered.
 pub trait Uplink: Send {
     /// Asks the registry. Any news that the question causes has reached all nodes on return.
     fn ask(&mut self, question: Question) -> Result<Answer>;
+
+    /// The machine's rdma_cm, from device `nic`. It calls `catch_up`, with no lock held, to have the
+    /// node take what is incoming.
+    fn connection_manager(&self, nic: u32, catch_up: CatchUp) -> Box<dyn Manager>;
 
     /// The next thing that has happened. It is called often, and must be quick if nothing has.
     fn next_incoming(&mut self) -> Option<Incoming>;
