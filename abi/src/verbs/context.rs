@@ -12,7 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use verbsim_api::{DeviceAttr, Errno, Error, Result, Source, Verbs, WatchId};
 use verbsim_shm::Member;
 
-use super::device::Device;
+use super::device::{Device, Family};
 use super::object::Handles;
 use crate::c::{ibv_context, ibv_device, verbs_context};
 use crate::doorbell::{Doorbell, Watched};
@@ -86,6 +86,16 @@ impl Context {
     pub unsafe fn of<'a>(context: *mut ibv_context) -> Result<&'a Self> {
         // SAFETY: the caller's promise; a `Context` starts with its `verbs_context`.
         Ok(unsafe { &*required(context)?.byte_sub(offset_of!(verbs_context, context)).cast() })
+    }
+
+    /// The same, for a vendor's call.
+    pub(super) unsafe fn of_family<'a>(
+        context: *mut ibv_context,
+        family: Family,
+    ) -> Result<&'a Self> {
+        // SAFETY: the caller's promise.
+        let context = unsafe { Self::of(context) }?;
+        context.device.of_family(family).map(|_| context)
     }
 
     pub fn as_c(&self) -> *mut ibv_context {

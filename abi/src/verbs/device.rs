@@ -8,7 +8,7 @@ use verbsim_api::{Errno, Error, Result};
 use verbsim_shm::{DeviceInfo, Member};
 
 use crate::c::{self, ibv_device};
-use crate::entry::{c_text, given, guard, int, or_null, warn};
+use crate::entry::{c_text, given, guard, int, or_null, unsupported, warn};
 
 /// Whose provider library a device would have.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +75,11 @@ impl Device {
     pub unsafe fn of(device: *mut ibv_device) -> Result<&'static Self> {
         // SAFETY: the caller's promise; a `Device` starts with its C part.
         unsafe { given(device.cast::<Self>()) }
+    }
+
+    /// For a vendor's call.
+    pub fn of_family(&'static self, family: Family) -> Result<&'static Self> {
+        if self.family == family { Ok(self) } else { Err(unsupported("it is another vendor's")) }
     }
 
     pub fn as_c(&'static self) -> *mut ibv_device {

@@ -1,8 +1,31 @@
-//! libibverbs.
+//! libibverbs, and the modelled calls of libmlx5 and libefa.
 
+pub mod address;
+mod batch;
+mod completion;
 pub mod context;
+pub mod cq;
 pub mod device;
+mod device_memory;
+pub mod domain;
+mod efa;
+pub mod event;
+mod flow;
+mod gate;
+mod kernel;
+mod list;
+mod mlx5;
+mod names;
 pub mod object;
+mod polling;
 pub mod port;
+pub mod qp;
+pub mod qp_create;
 pub mod query;
+mod region;
+pub mod srq;
+mod staging;
+mod system;
 mod table;
+mod window;
+mod work_queue;

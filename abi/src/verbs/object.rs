@@ -29,6 +29,12 @@ impl Handles {
     }
 }
 
+impl Context {
+    pub(super) fn has_object_at(&self, address: usize) -> bool {
+        lock(&self.handles).by_address.contains_key(&address)
+    }
+}
+
 #[repr(C)]
 pub struct Object<K: Kind> {
     c: UnsafeCell<K::Layout>,
@@ -96,7 +102,19 @@ pub trait Kind: Sized {
         Ok(unsafe { &*required(object)?.cast() })
     }
 
-    /// For the calls that do, and so notice a handle that is not the object's.
+    /// For an object that a request names. The device knows those of all its contexts.
+    #[inline]
+    unsafe fn on<'a>(context: &Context, object: *mut Self::Public) -> Result<&'a Object<Self>> {
+        // SAFETY: the caller's promise.
+        let object = unsafe { Self::of(object) }?;
+        object.verbs()?;
+        if object.context.device.index != context.device.index {
+            return Err(invalid("an object belongs to another device"));
+        }
+        Ok(object)
+    }
+
+    /// For the calls that reach it, and so notice a handle that is not the object's.
     unsafe fn find<'a>(object: *mut Self::Public) -> Result<&'a Object<Self>> {
         // SAFETY: the caller's promise; what the context lists is one of ours.
         unsafe {
