@@ -161,7 +161,9 @@ pub unsafe extern "C" fn ibv_resolve_eth_l2_from_gid(
         let (context, attr) = (Context::of(context)?, given(attr)?);
         let mut sources = context.verbs()?.query_gids(attr.port_num)?.into_iter();
         sources
-            .find(|entry| entry.index == attr.grh.sgid_index.into() && entry.gid_type != GidType::IB)
+            .find(|entry| {
+                entry.index == attr.grh.sgid_index.into() && entry.gid_type != GidType::IB
+            })
             .ok_or_else(|| invalid("the source is no RoCE GID"))?;
         put(mac, mac_of(context, Gid(attr.grh.dgid.raw))?)?;
         if vlan.is_null() { Ok(()) } else { put(vlan, NO_VLAN) }

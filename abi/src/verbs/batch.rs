@@ -48,7 +48,12 @@ impl Batch {
     }
 
     #[inline]
-    fn begin(&mut self, qp: &Object<Qp>, mut request: Wr<'static>, header: Option<Header>) -> Result<()> {
+    fn begin(
+        &mut self,
+        qp: &Object<Qp>,
+        mut request: Wr<'static>,
+        header: Option<Header>,
+    ) -> Result<()> {
         self.check_finished(qp)?;
         if self.sends.len() > qp.caps.max_send_wr as usize {
             // The model refuses the batch already, so it need not grow.
@@ -59,7 +64,8 @@ impl Batch {
         let (wr_id, flags) = unsafe { ((*public).wr_id, (*public).wr_flags) };
         (request.wr_id, request.flags) = (wr_id, flags_from_c(flags));
         let opcode = request.opcode;
-        self.awaits_data = !opcode.is_local() && !matches!(opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE);
+        self.awaits_data =
+            !opcode.is_local() && !matches!(opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE);
         self.sends.push(request, header);
         Ok(())
     }
@@ -73,7 +79,9 @@ impl Batch {
 #[inline]
 unsafe fn build(qp: *mut ibv_qp_ex, step: impl FnOnce(&Object<Qp>, &mut Batch) -> Result<()>) {
     // SAFETY: the caller's promise.
-    let Some(qp) = unsafe { Qp::of(qp.cast()) }.ok().filter(|qp| qp.verbs().is_ok()) else { return };
+    let Some(qp) = unsafe { Qp::of(qp.cast()) }.ok().filter(|qp| qp.verbs().is_ok()) else {
+        return;
+    };
     let mut batch = lock(&qp.batching.batch);
     if batch.mistake.is_none() {
         batch.mistake = step(qp, &mut batch).err();
@@ -92,7 +100,10 @@ unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
 ///
 /// The caller's promise, for `qp`.
 #[inline]
-unsafe fn end(qp: *mut ibv_qp_ex, last: impl FnOnce(&Object<Qp>, &mut Batch) -> Result<()>) -> c_int {
+unsafe fn end(
+    qp: *mut ibv_qp_ex,
+    last: impl FnOnce(&Object<Qp>, &mut Batch) -> Result<()>,
+) -> c_int {
     or_errno(|| {
         // SAFETY: the caller's promise.
         let qp = unsafe { Qp::of(qp.cast()) }?;
@@ -163,7 +174,12 @@ unsafe extern "C" fn atomic_write(qp: *mut ibv_qp_ex, rkey: u32, addr: u64, byte
     }
 }
 
-unsafe extern "C" fn bind(qp: *mut ibv_qp_ex, mw: *mut ibv_mw, rkey: u32, info: *const ibv_mw_bind_info) {
+unsafe extern "C" fn bind(
+    qp: *mut ibv_qp_ex,
+    mw: *mut ibv_mw,
+    rkey: u32,
+    info: *const ibv_mw_bind_info,
+) {
     // SAFETY: the caller's promise.
     unsafe {
         build(qp, |qp, batch| {

@@ -12,7 +12,9 @@ use super::domain::Pd;
 use super::event::{Channel, Events};
 use super::object::{Kind, kind};
 use super::polling::{self, Polling};
-use crate::c::{self, efadv_cq, ibv_comp_channel, ibv_context, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_wc};
+use crate::c::{
+    self, efadv_cq, ibv_comp_channel, ibv_context, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_wc,
+};
 use crate::entry::{check_mask, given, guard, int, invalid, or_errno, or_null, required};
 
 pub struct Cq {
@@ -64,7 +66,8 @@ pub unsafe fn create(
             cqs.ok_or_else(|| invalid("the CQ's domain is not a parent domain"))
         });
         let (verbs, _parent_domain) = (context.verbs()?, parent_domain.transpose()?);
-        let (channel, events) = (Channel::find_any_in(context, attr.channel)?, Box::<Events>::default());
+        let (channel, events) =
+            (Channel::find_any_in(context, attr.channel)?, Box::<Events>::default());
         let mut init = CqInit::default();
         (init.entries, init.comp_vector, init.tag) = (attr.cqe, attr.comp_vector, events.tag());
         init.channel = channel.map(|channel| channel.handle);
@@ -75,7 +78,8 @@ pub unsafe fn create(
 
         let cq = Cq { handle, events, polling: Polling::new(verbs), _parent_domain };
         let cq = cq.publish(context, |context, handle| {
-            let (channel, cq_context, calls) = (attr.channel, attr.cq_context, polling::calls(attr.wc_flags));
+            let (channel, cq_context, calls) =
+                (attr.channel, attr.cq_context, polling::calls(attr.wc_flags));
             let extended = ibv_cq_ex { context, channel, cq_context, handle, cqe, ..calls };
             CqLayout { extended, efa: polling::efa_calls(init.fields) }
         });

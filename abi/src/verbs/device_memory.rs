@@ -41,7 +41,12 @@ fn check_length(len: usize) -> Result<()> {
     isize::try_from(len).map(drop).map_err(|_| Error::from_errno(Errno::EFAULT))
 }
 
-unsafe extern "C" fn copy_in(dm: *mut ibv_dm, offset: u64, from: *const c_void, len: usize) -> c_int {
+unsafe extern "C" fn copy_in(
+    dm: *mut ibv_dm,
+    offset: u64,
+    from: *const c_void,
+    len: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
     or_errno(|| unsafe {
         check_length(len)?;
@@ -50,7 +55,12 @@ unsafe extern "C" fn copy_in(dm: *mut ibv_dm, offset: u64, from: *const c_void, 
     })
 }
 
-unsafe extern "C" fn copy_out(into: *mut c_void, dm: *mut ibv_dm, offset: u64, len: usize) -> c_int {
+unsafe extern "C" fn copy_out(
+    into: *mut c_void,
+    dm: *mut ibv_dm,
+    offset: u64,
+    len: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
     or_errno(|| unsafe {
         check_length(len)?;

@@ -24,7 +24,9 @@ use crate::entry::{
 
 /// Refuses a struct that ends before `least` bytes, which even the first version had.
 fn check_size(size: u32, least: usize) -> Result<usize> {
-    Some(size as usize).filter(|&size| size >= least).ok_or_else(|| invalid("the struct is too small"))
+    Some(size as usize)
+        .filter(|&size| size >= least)
+        .ok_or_else(|| invalid("the struct is too small"))
 }
 
 /// What an older caller's struct lacks is zero, and what a newer one's adds must be.
@@ -36,11 +38,14 @@ unsafe fn given_sized<T: Default>(from: *const T, size: usize) -> Result<T> {
     let mut value = T::default();
     // SAFETY: the caller's promise.
     unsafe {
-        let (known, added) = given_slice(from.cast::<u8>(), size)?.split_at(size.min(size_of::<T>()));
+        let (known, added) =
+            given_slice(from.cast::<u8>(), size)?.split_at(size.min(size_of::<T>()));
         if added.iter().any(|&byte| byte != 0) {
             return Err(invalid("the struct sets fields of a later version"));
         }
-        ptr::from_mut(&mut value).cast::<u8>().copy_from_nonoverlapping(known.as_ptr(), known.len());
+        ptr::from_mut(&mut value)
+            .cast::<u8>()
+            .copy_from_nonoverlapping(known.as_ptr(), known.len());
     }
     Ok(value)
 }
@@ -77,7 +82,11 @@ pub unsafe extern "C" fn efadv_query_device(
 
 /// The device has one number for each peer, however many handles name it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn efadv_query_ah(ah: *mut c::ibv_ah, to: *mut efadv_ah_attr, size: u32) -> c_int {
+pub unsafe extern "C" fn efadv_query_ah(
+    ah: *mut c::ibv_ah,
+    to: *mut efadv_ah_attr,
+    size: u32,
+) -> c_int {
     // SAFETY: the caller's promise.
     or_errno(|| unsafe {
         let ah = Ah::find(ah)?;
@@ -92,7 +101,11 @@ pub unsafe extern "C" fn efadv_query_ah(ah: *mut c::ibv_ah, to: *mut efadv_ah_at
 
 /// It reports no interconnects, as the device does when it has only one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn efadv_query_mr(mr: *mut c::ibv_mr, to: *mut efadv_mr_attr, size: u32) -> c_int {
+pub unsafe extern "C" fn efadv_query_mr(
+    mr: *mut c::ibv_mr,
+    to: *mut efadv_mr_attr,
+    size: u32,
+) -> c_int {
     // SAFETY: the caller's promise.
     or_errno(|| unsafe {
         Mr::find(mr)?.context.device.of_family(Family::Efa)?;

@@ -4,7 +4,9 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
-use verbsim_api::{AsyncEvent, ChannelHandle, Errno, Error, EventKind, Result, Source, Subject, Tag};
+use verbsim_api::{
+    AsyncEvent, ChannelHandle, Errno, Error, EventKind, Result, Source, Subject, Tag,
+};
 
 use super::context::{Context, Queue};
 use super::cq::Cq;
@@ -175,7 +177,9 @@ impl Object<Channel> {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel {
+pub unsafe extern "C" fn ibv_create_comp_channel(
+    context: *mut ibv_context,
+) -> *mut ibv_comp_channel {
     // SAFETY: the caller's promise; the handle is new.
     or_null(|| unsafe {
         let context = Context::of(context)?;
@@ -213,7 +217,8 @@ pub unsafe extern "C-unwind" fn ibv_get_cq_event(
 ) -> c_int {
     // SAFETY: the caller's promise. A CQ's destroy waits for the doorbell's turn.
     let taken = doorbell::wait(|has_slept| unsafe {
-        let (channel, cq, cq_context) = (Channel::of(channel)?, required(cq)?, required(cq_context)?);
+        let (channel, cq, cq_context) =
+            (Channel::of(channel)?, required(cq)?, required(cq_context)?);
         channel.doorbell.attempt(&channel.queue()?, has_slept, || {
             let Some(tag) = channel.verbs()?.get_cq_event(channel.handle)? else { return Ok(None) };
             let events = Events::of(tag);

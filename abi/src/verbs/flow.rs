@@ -10,7 +10,9 @@ use verbsim_api::{
 use super::context::Context;
 use super::object::{Kind, kind};
 use super::qp::Qp;
-use crate::c::{self, Spec, SpecHeader, ibv_context, ibv_counters, ibv_flow, ibv_flow_attr, ibv_qp};
+use crate::c::{
+    self, Spec, SpecHeader, ibv_context, ibv_counters, ibv_flow, ibv_flow_attr, ibv_qp,
+};
 use crate::entry::{check_mask, given, invalid, or_errno, or_null, required, unsupported};
 
 struct Flow(FlowHandle);
@@ -135,7 +137,9 @@ unsafe fn rule_from_c(
                 c::IBV_FLOW_SPEC_ACTION_TAG => {
                     rule.tag = Some(raw.read::<c::ibv_flow_spec_action_tag>()?.tag_id);
                 }
-                c::IBV_FLOW_SPEC_ACTION_DROP => rule.drops = raw.read::<SpecHeader>().map(|_| true)?,
+                c::IBV_FLOW_SPEC_ACTION_DROP => {
+                    rule.drops = raw.read::<SpecHeader>().map(|_| true)?
+                }
                 c::IBV_FLOW_SPEC_ACTION_COUNT => {
                     let action: c::ibv_flow_spec_counter_action = raw.read()?;
                     if counters.replace(Counters::find_in(context, action.counters)?.0).is_some() {

@@ -17,7 +17,8 @@ impl Gate {
     pub fn enter(&self) {
         // SAFETY: it has no conditions.
         let this = unsafe { libc::pthread_self() } as usize;
-        let take = || self.holder.compare_exchange(OPEN, this, Ordering::Acquire, Ordering::Relaxed);
+        let take =
+            || self.holder.compare_exchange(OPEN, this, Ordering::Acquire, Ordering::Relaxed);
         while take().is_err_and(|holder| holder != this) {
             std::thread::yield_now();
         }

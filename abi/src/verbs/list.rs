@@ -200,7 +200,8 @@ unsafe fn stage_send(qp: &Object<Qp>, sends: &mut Sends, c: &ibv_send_wr) -> Res
     unsafe {
         let mut request = request_from_c(qp, c)?;
         let sges = sges_from_c(c.sg_list, count, caps.max_send_sge)?;
-        let is_inline = c.send_flags & c::IBV_SEND_INLINE != 0 && count <= caps.max_send_sge as usize;
+        let is_inline =
+            c.send_flags & c::IBV_SEND_INLINE != 0 && count <= caps.max_send_sge as usize;
         let inline = is_inline.then(|| {
             let pieces = sges.iter().map(|sge| (sge.addr as usize, sge.len as usize));
             sends.copy(pieces, caps.max_inline_data)

@@ -46,7 +46,7 @@ pub unsafe extern "C" fn mlx5dv_query_device(
         let (attr, to) = (&Context::of_family(context, Family::Mlx5)?.attr, required(to)?);
         let (limits, asked) = (&attr.limits, (*to).comp_mask);
         ((*to).version, (*to).flags, (*to).comp_mask) = (0, 0, 0);
-        let answers = |bit| {
+        let answers = move |bit| {
             (*to).comp_mask |= asked & bit;
             asked & bit != 0
         };
@@ -174,5 +174,7 @@ pub unsafe extern "C" fn mlx5dv_dci_stream_id_reset(qp: *mut ibv_qp, stream: u16
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mlx5dv_map_ah_to_qp(ah: *mut c::ibv_ah, qpn: u32) -> c_int {
     // SAFETY: the caller's promise.
-    or_errno(|| unsafe { Ah::find(ah).and_then(|ah| ah.verbs()?.map_ah_to_qp(ah.handle, Qpn(qpn))) })
+    or_errno(|| unsafe {
+        Ah::find(ah).and_then(|ah| ah.verbs()?.map_ah_to_qp(ah.handle, Qpn(qpn)))
+    })
 }

@@ -11,14 +11,29 @@ fn name(names: &[&'static CStr], value: c_int) -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_wc_status_str(status: c_int) -> *const c_char {
     const NAMES: [&CStr; 24] = [
-        c"success", c"local length error", c"local QP operation error",
-        c"local EE context operation error", c"local protection error",
-        c"Work Request Flushed Error", c"memory management operation error", c"bad response error",
-        c"local access error", c"remote invalid request error", c"remote access error",
-        c"remote operation error", c"transport retry counter exceeded",
-        c"RNR retry counter exceeded", c"local RDD violation error", c"remote invalid RD request",
-        c"aborted error", c"invalid EE context number", c"invalid EE context state",
-        c"fatal error", c"response timeout error", c"general error", c"TM error",
+        c"success",
+        c"local length error",
+        c"local QP operation error",
+        c"local EE context operation error",
+        c"local protection error",
+        c"Work Request Flushed Error",
+        c"memory management operation error",
+        c"bad response error",
+        c"local access error",
+        c"remote invalid request error",
+        c"remote access error",
+        c"remote operation error",
+        c"transport retry counter exceeded",
+        c"RNR retry counter exceeded",
+        c"local RDD violation error",
+        c"remote invalid RD request",
+        c"aborted error",
+        c"invalid EE context number",
+        c"invalid EE context state",
+        c"fatal error",
+        c"response timeout error",
+        c"general error",
+        c"TM error",
         c"TM software rendezvous",
     ];
     name(&NAMES, status)
@@ -27,13 +42,27 @@ pub extern "C" fn ibv_wc_status_str(status: c_int) -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_event_type_str(event: c_int) -> *const c_char {
     const NAMES: [&CStr; 21] = [
-        c"CQ error", c"local work queue catastrophic error",
-        c"invalid request local work queue error", c"local access violation work queue error",
-        c"communication established", c"send queue drained", c"path migrated",
-        c"path migration request error", c"local catastrophic error", c"port active",
-        c"port error", c"LID change", c"P_Key change", c"SM change", c"SRQ catastrophic error",
-        c"SRQ limit reached", c"last WQE reached", c"client reregistration", c"GID table change",
-        c"WQ fatal", c"Device link speed change",
+        c"CQ error",
+        c"local work queue catastrophic error",
+        c"invalid request local work queue error",
+        c"local access violation work queue error",
+        c"communication established",
+        c"send queue drained",
+        c"path migrated",
+        c"path migration request error",
+        c"local catastrophic error",
+        c"port active",
+        c"port error",
+        c"LID change",
+        c"P_Key change",
+        c"SM change",
+        c"SRQ catastrophic error",
+        c"SRQ limit reached",
+        c"last WQE reached",
+        c"client reregistration",
+        c"GID table change",
+        c"WQ fatal",
+        c"Device link speed change",
     ];
     name(&NAMES, event)
 }
@@ -41,8 +70,14 @@ pub extern "C" fn ibv_event_type_str(event: c_int) -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_node_type_str(node_type: c_int) -> *const c_char {
     const NAMES: [&CStr; 8] = [
-        UNKNOWN, c"InfiniBand channel adapter", c"InfiniBand switch", c"InfiniBand router",
-        c"iWARP NIC", c"usNIC", c"usNIC UDP", c"unspecified",
+        UNKNOWN,
+        c"InfiniBand channel adapter",
+        c"InfiniBand switch",
+        c"InfiniBand router",
+        c"iWARP NIC",
+        c"usNIC",
+        c"usNIC UDP",
+        c"unspecified",
     ];
     name(&NAMES, node_type)
 }
@@ -55,9 +90,22 @@ pub extern "C" fn ibv_port_state_str(state: c_int) -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_wr_opcode_str(opcode: c_int) -> *const c_char {
     const NAMES: [&CStr; 16] = [
-        c"rdma-write", c"rdma-write-with-imm", c"send", c"send-with-imm", c"rdma-read",
-        c"atomic-cmp-and-swp", c"atomic-fetch-and-add", c"local-inv", c"bind-mw", c"send-with-inv",
-        c"tso", c"driver1", UNKNOWN, UNKNOWN, c"flush", c"atomic-write",
+        c"rdma-write",
+        c"rdma-write-with-imm",
+        c"send",
+        c"send-with-imm",
+        c"rdma-read",
+        c"atomic-cmp-and-swp",
+        c"atomic-fetch-and-add",
+        c"local-inv",
+        c"bind-mw",
+        c"send-with-inv",
+        c"tso",
+        c"driver1",
+        UNKNOWN,
+        UNKNOWN,
+        c"flush",
+        c"atomic-write",
     ];
     name(&NAMES, opcode)
 }

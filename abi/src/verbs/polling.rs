@@ -84,7 +84,10 @@ unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
 ///
 /// The caller's promise, for `cq`.
 #[inline]
-unsafe fn read<T: Default>(cq: *mut ibv_cq_ex, field: impl FnOnce(&Object<Cq>, &Current) -> T) -> T {
+unsafe fn read<T: Default>(
+    cq: *mut ibv_cq_ex,
+    field: impl FnOnce(&Object<Cq>, &Current) -> T,
+) -> T {
     // SAFETY: the caller's promise.
     match unsafe { Cq::of(cq.cast()) } {
         Ok(cq) if cq.verbs().is_ok() => field(cq, &lock(&cq.polling.current)),

@@ -18,7 +18,9 @@ use super::object::Kind;
 use super::qp::{Qp, QpLayout};
 use super::srq::Srq;
 use super::work_queue::Table;
-use crate::c::{self, ibv_context, ibv_pd, ibv_qp, ibv_qp_ex, ibv_qp_init_attr, ibv_qp_init_attr_ex};
+use crate::c::{
+    self, ibv_context, ibv_pd, ibv_qp, ibv_qp_ex, ibv_qp_init_attr, ibv_qp_init_attr_ex,
+};
 use crate::convert::{caps_from_c, caps_to_c};
 use crate::entry::{check_mask, given, given_slice, invalid, or_null, required};
 
@@ -105,7 +107,11 @@ fn publish(
         let qp_base = ibv_qp {
             context,
             qp_context: attr.qp_context,
-            pd: if attr.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0 { attr.pd } else { ptr::null_mut() },
+            pd: if attr.comp_mask & c::IBV_QP_INIT_ATTR_PD != 0 {
+                attr.pd
+            } else {
+                ptr::null_mut()
+            },
             send_cq: attr.send_cq,
             recv_cq: attr.recv_cq,
             srq: attr.srq,
@@ -171,7 +177,10 @@ pub unsafe fn create_plain(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+pub unsafe extern "C" fn ibv_create_qp(
+    pd: *mut ibv_pd,
+    attr: *mut ibv_qp_init_attr,
+) -> *mut ibv_qp {
     // SAFETY: the caller's promise.
     or_null(|| unsafe { create_plain(pd, attr, |_| Ok(())) })
 }
@@ -188,7 +197,8 @@ pub unsafe extern "C" fn open_qp(
     context: *mut ibv_context,
     attr: *mut c::ibv_qp_open_attr,
 ) -> *mut ibv_qp {
-    const NEEDED: u32 = c::IBV_QP_OPEN_ATTR_NUM | c::IBV_QP_OPEN_ATTR_XRCD | c::IBV_QP_OPEN_ATTR_TYPE;
+    const NEEDED: u32 =
+        c::IBV_QP_OPEN_ATTR_NUM | c::IBV_QP_OPEN_ATTR_XRCD | c::IBV_QP_OPEN_ATTR_TYPE;
     // SAFETY: the caller's promise.
     or_null(|| unsafe {
         let (context, attr) = (Context::of(context)?, given(attr)?);

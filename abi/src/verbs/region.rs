@@ -165,7 +165,8 @@ pub unsafe extern "C" fn ibv_rereg_mr(
         }
         code = c::IBV_REREG_MR_ERR_CMD;
         let mut change = MrChange::default();
-        change.pd = changes_pd.then(|| Pd::find_in(&region.context, pd)).transpose()?.map(|pd| pd.handle);
+        change.pd =
+            changes_pd.then(|| Pd::find_in(&region.context, pd)).transpose()?.map(|pd| pd.handle);
         change.access = changes_access.then(|| Access::from_bits_retain(access.cast_unsigned()));
         change.memory = moves.then_some((addr.cast(), len));
         change.iova_is_address = true;

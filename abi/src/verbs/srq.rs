@@ -8,9 +8,11 @@ use super::context::Context;
 use super::cq::Cq;
 use super::domain::{Pd, Xrcd};
 use super::event::Events;
-use super::object::{Kind, kind};
 use super::list::{Receives, post_list};
-use crate::c::{self, ibv_context, ibv_pd, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr_ex};
+use super::object::{Kind, kind};
+use crate::c::{
+    self, ibv_context, ibv_pd, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr_ex,
+};
 use crate::entry::{check_mask, given, invalid, or_errno, or_null, put, required, unsupported};
 
 pub struct Srq {
@@ -35,7 +37,11 @@ unsafe fn create(context: &Context, attr: &mut ibv_srq_init_attr_ex) -> Result<*
     (init.max_wr, init.max_sge, init.tag) = (attr.attr.max_wr, attr.attr.max_sge, events.tag());
     // SAFETY: the caller's promise; the SRQ is new, and the events are its own.
     unsafe {
-        init.xrc = match if has(c::IBV_SRQ_INIT_ATTR_TYPE) { attr.srq_type } else { c::IBV_SRQT_BASIC } {
+        init.xrc = match if has(c::IBV_SRQ_INIT_ATTR_TYPE) {
+            attr.srq_type
+        } else {
+            c::IBV_SRQT_BASIC
+        } {
             c::IBV_SRQT_BASIC => None,
             c::IBV_SRQT_XRC if has(c::IBV_SRQ_INIT_ATTR_XRCD | c::IBV_SRQ_INIT_ATTR_CQ) => {
                 Some((Xrcd::find_in(context, attr.xrcd)?.0, Cq::find_in(context, attr.cq)?.handle))
@@ -111,7 +117,10 @@ pub unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, attr: *mut ibv_srq_att
     or_errno(|| unsafe {
         let srq = Srq::find(srq)?;
         let real = srq.verbs()?.query_srq(srq.handle)?;
-        put(attr, ibv_srq_attr { max_wr: real.max_wr, max_sge: real.max_sge, srq_limit: real.limit })
+        put(
+            attr,
+            ibv_srq_attr { max_wr: real.max_wr, max_sge: real.max_sge, srq_limit: real.limit },
+        )
     })
 }
 

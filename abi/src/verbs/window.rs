@@ -53,7 +53,11 @@ pub unsafe fn bind_from_c(
     Ok(bind)
 }
 
-pub unsafe extern "C" fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, bind: *mut ibv_mw_bind) -> c_int {
+pub unsafe extern "C" fn bind_mw(
+    qp: *mut ibv_qp,
+    mw: *mut ibv_mw,
+    bind: *mut ibv_mw_bind,
+) -> c_int {
     // SAFETY: the caller's promise.
     or_errno(|| unsafe {
         let (qp, bind) = (Qp::of(qp)?, given(bind)?);
