@@ -35,10 +35,12 @@ pub fn compile(source: &str) -> PathBuf {
     compile_with(source, &["-libverbs", "-lrdmacm", "-lmlx5", "-lefa"])
 }
 
-/// Compiles `source` against the headers and libraries of [`newest_rdma_core`].
+/// Compiles `source` against the headers and libraries of [`newest_rdma_core`], with the macro
+/// `NEWEST_RDMA_CORE` defined.
 pub fn compile_for_newest(source: &str) -> PathBuf {
     let prefix = newest_rdma_core().display().to_string();
     let paths = [
+        "-DNEWEST_RDMA_CORE".to_owned(),
         format!("-I{prefix}/include"),
         format!("-L{prefix}/lib"),
         format!("-Wl,--disable-new-dtags,-rpath,{prefix}/lib"),

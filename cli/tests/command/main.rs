@@ -1,0 +1,7 @@
+//! The `verbsim` command: its options, what it passes through, and its cache.
+
+mod cache;
+mod options;
+mod passing;
+#[path = "../support/mod.rs"]
+mod support;
