@@ -26,6 +26,8 @@ fn each_refusal_fits_its_calls_return_type() {
     source += "template <class R, class... A> R result(R (*)(A...));\n\
                template <class T> constexpr bool is_pointer = false;\n\
                template <class T> constexpr bool is_pointer<T *> = true;\n";
+    // The header now has a macro of this name, which calls the other function.
+    source += "auto mlx5dv_create_flow = __mlx5dv_create_flow;\n";
     let lists = [
         include_str!("../../../abi/symbols/libmlx5.txt"),
         include_str!("../../../abi/symbols/libefa.txt"),

@@ -36,7 +36,7 @@ fn symbols(library: &Path) -> BTreeSet<String> {
 
 fn nodes(library: &Path) -> BTreeSet<String> {
     let listing = readelf("--version-info", library);
-    let definitions = listing.lines().filter(|line| line.contains("Flags: none  Index:"));
+    let definitions = listing.lines().filter(|line| line.contains("Index:") && !line.contains("BASE"));
     definitions.map(|line| line.rsplit(' ').next().unwrap().to_owned()).collect()
 }
 

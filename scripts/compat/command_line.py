@@ -1,0 +1,94 @@
+"""Chooses the cases, runs them, and prints the table."""
+
+import argparse
+import importlib
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from . import install, suites
+from .case import Case, Failed, Skipped
+from .runner import Runner
+
+
+def main(description: str) -> int:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("pattern", nargs="?", default="", help="only rows that match this regex")
+    parser.add_argument("--quick", action="store_true", help="only the part that CI runs")
+    parser.add_argument("--verbsim", type=Path, help="the command to test [default: build it]")
+    parser.add_argument("--verbose", action="store_true", help="show the output of passes too")
+    parser.add_argument(
+        "--rdma-core-prefix",
+        action="store_true",
+        help="only install conda-forge's rdma-core, and print where it is",
+    )
+    options = parser.parse_args()
+    try:
+        if options.rdma_core_prefix:
+            print(install.conda(install.RDMA_CORE.conda))
+            return 0
+        rows = [row for row in _rows() if row[1].quick or not options.quick]
+        rows = [row for row in rows if re.search(options.pattern, " ".join(row[0].split()))]
+        if not rows:
+            parser.error(f"no case matches {options.pattern!r}")
+        _install([case for _, case in rows])
+        return _run(rows, options.verbsim or _build(), options.verbose)
+    except (OSError, Skipped, re.error, subprocess.SubprocessError) as error:
+        parser.exit(2, f"{parser.prog}: {error}\n")
+    except KeyboardInterrupt:
+        return 130
+
+
+def _rows() -> list[tuple[str, Case]]:
+    rows = []
+    for module in pkgutil.iter_modules(suites.__path__):
+        for case in importlib.import_module(f"{suites.__name__}.{module.name}").cases():
+            origin = "conda-forge" if case.source.conda else "Debian"
+            rows.append((f"{origin:12}{case.profile:10}{case.name}", case))
+    return rows
+
+
+def _install(cases: list[Case]) -> None:
+    """Everything is fetched now, since the cases' namespaces have no route out."""
+    install.debian({"iproute2", *(package for case in cases for package in case.source.debian)})
+    for package in {case.source.conda for case in cases if case.source.conda}:
+        try:
+            install.conda(package)
+        except Skipped:
+            pass  # Each of its cases says so.
+
+
+def _build() -> Path:
+    command = "cargo build --release -p verbsim-cli --message-format=json-render-diagnostics"
+    messages = subprocess.check_output(command.split(), cwd=Path(__file__).parent)
+    executables = (json.loads(line).get("executable") for line in messages.splitlines())
+    return Path(next(filter(None, executables)))
+
+
+def _run(rows: list[tuple[str, Case]], verbsim: Path, is_verbose: bool) -> int:
+    width = max(len(label) for label, _ in rows)
+    counts = Counter()
+    with tempfile.TemporaryDirectory(prefix="verbsim-compatibility-") as directory:
+        runner = Runner(verbsim, Path(directory))
+        print(f"{'From':12}{'Profile':10}{'Case':{width - 22}}  Seconds  Result")
+        for label, case in rows:
+            start = time.monotonic()
+            result, reason = "pass", ""
+            try:
+                runner.run(case)
+            except Failed as failure:
+                result, reason = "FAIL", f": {failure}"
+            except Skipped as skip:
+                result, reason = "skipped", f": {skip}"
+            counts[result] += 1
+            print(f"{label:{width}}  {time.monotonic() - start:7.1f}  {result}{reason}", flush=True)
+            if result == "FAIL" or is_verbose:
+                print(runner.transcript(), file=sys.stderr, flush=True)
+    print(f"\n{counts['pass']} passed, {counts['FAIL']} failed, {counts['skipped']} skipped")
+    return 1 if counts["FAIL"] or not counts["pass"] else 0

@@ -1,0 +1,58 @@
+"""Installs the programs, and finds them."""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from .case import Skipped, Source
+
+IS_ROOT = os.geteuid() == 0
+# Root's home is closed to the user that the cases run as.
+CACHE = Path("/var/cache" if IS_ROOT else os.path.expanduser("~/.cache")) / "verbsim-compatibility"
+RDMA_CORE = Source(conda="rdma-core=65")
+SECONDS = 900
+
+
+def _is_installed(package: str) -> bool:
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status}", package]
+    return subprocess.run(query, capture_output=True, text=True).stdout == "installed"
+
+
+def debian(packages: set[str]) -> None:
+    """Installs the packages that are missing, if this user can."""
+    if not (IS_ROOT and shutil.which("apt-get")):
+        return
+    if missing := sorted(package for package in packages if not _is_installed(package)):
+        environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+        for arguments in (["update"], ["install", "-y", "--no-install-recommends", *missing]):
+            command = ["apt-get", "-q", *arguments]
+            subprocess.run(command, check=True, env=environment, stdout=2, timeout=SECONDS)
+
+
+@functools.cache
+def conda(package: str) -> Path:
+    """The prefix that has a package of conda-forge's."""
+    if package == RDMA_CORE.conda and os.environ.get("RDMA_CORE_PREFIX"):
+        return Path(os.environ["RDMA_CORE_PREFIX"]).absolute()
+    prefix = CACHE / package.replace("=", "-")
+    if not (prefix / "installed").exists():
+        if not shutil.which("micromamba"):
+            raise Skipped("micromamba is not installed")
+        shutil.rmtree(prefix, ignore_errors=True)
+        command = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package]
+        subprocess.run(command, check=True, stdout=2, timeout=SECONDS, umask=0o022)
+        (prefix / "installed").touch()
+    return prefix
+
+
+def find(source: Source, program: str) -> str:
+    """The path of one of a source's programs."""
+    directories = str(conda(source.conda) / "bin") if source.conda else "/usr/bin:/usr/sbin:/bin"
+    needed = [package for package in source.debian if shutil.which("dpkg-query")]
+    if missing := [package for package in needed if not _is_installed(package)]:
+        raise Skipped(f"{missing[0]} is not installed, and only root can install it")
+    if path := shutil.which(program, path=directories):
+        return path
+    raise Skipped(f"{source.conda or 'this machine'} has no {program}")

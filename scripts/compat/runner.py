@@ -1,0 +1,159 @@
+"""Runs one case, and judges it."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Callable
+
+from . import install, network
+from .case import Case, Failed, Program
+
+NOBODY = 65534
+POLL_SECONDS = 0.02
+# How many polls in a row a server and its fabric must sleep through to count as ready.
+IDLE_POLLS = 5
+# How long a server, or the fabric, may outlast the client.
+LINGER_SECONDS = 20
+
+
+class Process:
+    """A program under `verbsim run`, with its output in a file."""
+
+    def __init__(self, role: str, program: Program, command: list[str], directory: Path):
+        self.role, self.program, self.command = role, program, command
+        self.log = tempfile.NamedTemporaryFile(mode="r", errors="replace")
+        environment = {"PATH": "/usr/bin:/bin", "HOME": "/nonexistent", "TMPDIR": str(directory)}
+        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if install.IS_ROOT else {}
+        with open(self.log.name, "a") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.child = subprocess.Popen(
+                command, cwd=directory, env=environment, start_new_session=True, **streams, **user
+            )
+
+    def has_ended(self) -> bool:
+        return self.child.poll() is not None
+
+    def output(self) -> str:
+        self.log.seek(0)
+        return self.log.read()
+
+    def check_status(self) -> None:
+        if status := self.child.poll():
+            how = f"exited with {status}" if status > 0 else f"died of signal {-status}"
+            raise Failed(f"the {self.role} {how}")
+
+    def check_output(self) -> None:
+        output = self.output()
+        for pattern in self.program.prints:
+            if not re.search(pattern, output, re.MULTILINE):
+                raise Failed(f"the {self.role} did not print {pattern!r}")
+        for pattern in (*self.program.never, r"ld\.so:", "panicked"):
+            if found := re.search(pattern, output, re.MULTILINE):
+                raise Failed(f"the {self.role} printed {found.group()!r}")
+
+    def kill(self) -> None:
+        if not self.has_ended():
+            os.killpg(self.child.pid, signal.SIGKILL)
+            self.child.wait()
+
+
+class Runner:
+    def __init__(self, verbsim: Path, directory: Path):
+        # A copy, since the build directory may be closed to `nobody`.
+        self.verbsim = Path(shutil.copy(verbsim, directory / "verbsim")).resolve()
+        self.verbsim.chmod(0o755)
+        self.directory = directory
+        if install.IS_ROOT:
+            os.chown(directory, NOBODY, NOBODY)
+        self.processes: list[Process] = []
+
+    def run(self, case: Case) -> None:
+        """Returns if the case passes, and raises `Failed` or `Skipped` if not."""
+        self.processes = []
+        network.isolate()
+        try:
+            self._run(case)
+        finally:
+            for process in self.processes:
+                process.kill()
+
+    def transcript(self) -> str:
+        """The last case's commands, and what they printed."""
+        return "".join(f"$ {shlex.join(p.command)}\n{p.output()}" for p in self.processes)
+
+    def _run(self, case: Case) -> None:
+        port = network.free_port()
+        earlier_hubs = self._hubs()
+        hubs = lambda: self._hubs() - earlier_hubs
+        if case.server:
+            server = self._start(case, "server", case.server, port)
+            is_ready = _idleness(lambda: hubs() | {server.child.pid})
+            if case.listens_on_tcp:
+                is_ready = lambda: network.is_listening(port)
+            self._wait(is_ready, case.seconds, "the server did not get ready")
+        client = self._start(case, "client", case.client, port)
+        self._wait(client.has_ended, case.seconds, f"timed out after {case.seconds} s")
+        self._wait(self.processes[0].has_ended, LINGER_SECONDS, "the server did not exit")
+        for process in self.processes:
+            process.check_output()
+        self._wait(lambda: not hubs(), LINGER_SECONDS, "the fabric left a process behind")
+
+    def _start(self, case: Case, role: str, program: Program, port: int) -> Process:
+        line = program.command.replace("{port}", str(port))
+        if "{address}" in line:
+            line = line.replace("{address}", network.own_address())
+        name, *arguments = shlex.split(line)
+        fabric = ["--fabric", f"compatibility-{os.getpid()}-{port}"] if case.server else []
+        options = [*fabric, "--profile", case.profile, *case.options]
+        command = [str(self.verbsim), "run", *options, "--", install.find(case.source, name)]
+        self.processes.append(Process(role, program, command + arguments, self.directory))
+        return self.processes[-1]
+
+    def _wait(self, is_done: Callable[[], bool], seconds: float, complaint: str) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            done = is_done()
+            for process in self.processes:
+                process.check_status()
+            if done:
+                return
+            if time.monotonic() > deadline:
+                raise Failed(complaint)
+            time.sleep(POLL_SECONDS)
+
+    def _hubs(self) -> set[int]:
+        """The processes that run this runner's copy of verbsim."""
+        found = set()
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (process / "exe").readlink() == self.verbsim:
+                    found.add(int(process.name))
+        return found
+
+
+def _idleness(pids: Callable[[], set[int]]) -> Callable[[], bool]:
+    """A test of whether the processes' threads have all gone to sleep, and stayed so.
+
+    An rdma_cm server gives no other sign that it listens.
+    """
+    history = []
+
+    def is_idle() -> bool:
+        threads = []
+        for pid in sorted(pids()):
+            with contextlib.suppress(OSError):
+                for status in Path(f"/proc/{pid}/task").glob("*/status"):
+                    fields = r"^(?:State|voluntary_ctxt_switches):\s+(\w+)"
+                    threads.append(re.findall(fields, status.read_text(), re.MULTILINE))
+        history.append(threads)
+        is_still = history[-IDLE_POLLS:] == [threads] * IDLE_POLLS
+        return is_still and all(thread[0] == "S" for thread in threads)
+
+    return is_idle
