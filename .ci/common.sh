@@ -4,7 +4,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 output=$scratch/output
 
-step() { printf '\n== %s\n' "$1"; }
+step() { printf '\n== %(%T)T %s\n' -1 "$1"; }
 
 fail() {
     printf 'FAILED: %s\n' "$1" >&2
@@ -12,7 +12,7 @@ fail() {
 }
 
 # These two run a command, and keep what it prints for `expect_output`.
-expect_success() { "$@" 2>&1 | tee "$output" || fail "$*"; }
+expect_success() { "$@" 2>&1 | tee "$output" || { tail -n 100 "$output" >&2; fail "$*"; }; }
 
 expect_failure() {
     if "$@" </dev/null >"$output" 2>&1; then
