@@ -47,6 +47,7 @@ fn a_wrong_command_line_gets_one_line() {
         ("run --profile", "--profile needs a value"),
         ("run --fabric -- true", "--fabric needs a value"),
         ("run --fabric= true", "--fabric needs a value"),
+        ("run --fabric a/b true", "a fabric's name has"),
         ("run --memlock=1 true", "unexpected argument for option '--memlock'"),
         ("run --profile ib --profile efa true", "--profile is given twice"),
         ("run --profile mlx9 true", "no profile \"mlx9\"; there are roce, ib"),
