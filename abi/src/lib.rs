@@ -6,6 +6,7 @@
 mod c;
 
 mod absent;
+mod cm;
 mod convert;
 mod doorbell;
 mod entry;

@@ -15,7 +15,7 @@ mod gate;
 mod kernel;
 mod list;
 mod mlx5;
-mod names;
+pub mod names;
 pub mod object;
 mod polling;
 pub mod port;

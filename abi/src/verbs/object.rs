@@ -30,7 +30,7 @@ impl Handles {
 }
 
 impl Context {
-    pub(super) fn has_object_at(&self, address: usize) -> bool {
+    pub fn has_object_at(&self, address: usize) -> bool {
         lock(&self.handles).by_address.contains_key(&address)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use verbsim_api::cm::{
-    ChannelHandle, ConnParam, Event, IdHandle, IdInfo, IdOption, JoinKind, Manager, PortSpace,
+    self, ChannelHandle, ConnParam, Event, IdHandle, IdInfo, IdOption, JoinKind, Manager, PortSpace,
 };
 use verbsim_api::{Errno, Error, EventKind, QpAttr, QpState, Result, Tag, WatchId};
 use verbsim_sim::remote::CatchUp;
@@ -165,5 +165,9 @@ impl Manager for HubManager {
 
     fn leave_multicast(&self, id: IdHandle, group: IpAddr) -> Result<()> {
         self.call("leave_multicast", CmCall::LeaveMulticast(id, group))
+    }
+
+    fn write_event(&self, id: IdHandle, kind: cm::EventKind, status: i32, tag: Tag) -> Result<()> {
+        self.call("write_cm_event", CmCall::WriteEvent(id, kind, status, tag))
     }
 }

@@ -119,6 +119,7 @@ pub(crate) enum CmCall {
     Disconnect(IdHandle),
     JoinMulticast(IdHandle, IpAddr, JoinKind, Tag),
     LeaveMulticast(IdHandle, IpAddr),
+    WriteEvent(IdHandle, verbsim_api::cm::EventKind, i32, Tag),
     /// The manager is dropped.
     Close,
 }

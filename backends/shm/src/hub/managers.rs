@@ -75,6 +75,7 @@ impl Managers {
             Disconnect(id) => encode(cm.disconnect(id)),
             JoinMulticast(id, group, kind, tag) => encode(cm.join_multicast(id, group, kind, tag)),
             LeaveMulticast(id, group) => encode(cm.leave_multicast(id, group)),
+            WriteEvent(id, kind, status, tag) => encode(cm.write_event(id, kind, status, tag)),
             Close => {
                 self.by_id.remove(&which);
                 Ok(Vec::new())
