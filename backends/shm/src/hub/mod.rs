@@ -1,5 +1,6 @@
 //! The hub: a process that the first command starts, and that ends when nobody needs it.
 
+mod departures;
 mod exchange;
 mod managers;
 mod session;
@@ -11,18 +12,20 @@ use std::process::{Command, ExitCode, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustix::net::sockopt::socket_acceptconn;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::socket::Socket;
 use crate::{lock, process};
+use departures::Departures;
 use exchange::Exchange;
 
 const NAME: &str = "verbsim-hub";
 /// How long it waits when it has run out of descriptors or threads.
 const PAUSE: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
 struct Hub {
+    departures: Departures,
     clients: Mutex<usize>,
     /// The first command sets it up.
     exchange: Mutex<Option<Arc<Mutex<Exchange>>>>,
@@ -62,10 +65,11 @@ pub fn serve() -> ExitCode {
     unsafe { process::shed_inheritance() };
     let most = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    let (hub, listener) = (Arc::new(Hub::default()), io::stdin());
-    if rustix::net::sockopt::socket_acceptconn(&listener) != Ok(true) {
+    let listener = io::stdin();
+    let (Ok(true), Ok(departures)) = (socket_acceptconn(&listener), Departures::new()) else {
         return ExitCode::FAILURE;
-    }
+    };
+    let hub = Arc::new(Hub { departures, clients: Mutex::new(0), exchange: Mutex::new(None) });
     loop {
         let served = Socket::accept(listener.as_fd()).and_then(|socket| {
             *lock(&hub.clients) += 1;

@@ -27,7 +27,7 @@ pub(super) fn serve(hub: &Hub, socket: &Socket) -> io::Result<()> {
         Role::Command(settings) => serve_command(hub, socket, settings),
         Role::Member => {
             let exchange = lock(&hub.exchange).clone();
-            exchange.map_or(Ok(()), |exchange| serve_member(&exchange, socket))
+            exchange.map_or(Ok(()), |exchange| serve_member(hub, &exchange, socket))
         }
     }
 }
@@ -82,7 +82,8 @@ impl Drop for Seat<'_> {
     }
 }
 
-fn serve_member(exchange: &Mutex<Exchange>, socket: &Socket) -> io::Result<()> {
+fn serve_member(hub: &Hub, exchange: &Mutex<Exchange>, socket: &Socket) -> io::Result<()> {
+    hub.departures.watch(socket)?;
     let joined = lock(exchange).join();
     let (welcome, memory, mailbox) = match joined {
         Ok(joined) => joined,
@@ -94,12 +95,15 @@ fn serve_member(exchange: &Mutex<Exchange>, socket: &Socket) -> io::Result<()> {
     // They go before the seat, whose end sends the news of the groups that they leave.
     let mut managers = Managers::new(Arc::clone(&mailbox));
     loop {
-        answer(socket, &seat, &mailbox, &mut managers)?;
+        let (request, _) = socket.receive()?;
+        hub.departures.wait(socket)?;
+        answer(request, socket, &seat, &mailbox, &mut managers)?;
     }
 }
 
 /// The exchange is never locked while the socket is written, since a member may be stopped.
 fn answer(
+    request: Request,
     socket: &Socket,
     seat: &Seat<'_>,
     mailbox: &Mailbox,
@@ -112,7 +116,7 @@ fn answer(
         result
     }
     let id = seat.id;
-    match socket.receive()?.0 {
+    match request {
         Request::Attend => {
             locked(seat, |it| it.registry.attend(id));
             reply(socket, Ok(()))
