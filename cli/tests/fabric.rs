@@ -135,7 +135,7 @@ fn commands_that_start_and_end_a_fabric_at_once_all_get_in() {
 
 #[test]
 fn a_fabric_lasts_for_a_child_that_outlives_the_command() {
-    let script = "echo $VERBSIM_FABRIC; (while kill -0 $$ 2>&-; do sleep 0.01; done; sleep 0.2; ibv_devices) &";
+    let script = "echo $VERBSIM_FABRIC; (while [ -e /proc/$$/fd/1 ]; do sleep 0.01; done; sleep 0.2; ibv_devices) &";
     let outcome = support::run(&[], "sh", &["-c", script]).succeeds().prints("sim0");
     wait_for_end(outcome.stdout.lines().next().unwrap());
 }

@@ -36,7 +36,8 @@ fn symbols(library: &Path) -> BTreeSet<String> {
 
 fn nodes(library: &Path) -> BTreeSet<String> {
     let listing = readelf("--version-info", library);
-    let definitions = listing.lines().filter(|line| line.contains("Index:") && !line.contains("BASE"));
+    let definitions =
+        listing.lines().filter(|line| line.contains("Index:") && !line.contains("BASE"));
     definitions.map(|line| line.rsplit(' ').next().unwrap().to_owned()).collect()
 }
 

@@ -75,8 +75,8 @@ impl Engine<'_> {
         request: &Request,
         data: &Data,
     ) -> Result<(), Why> {
-        if let Some(turn) = request.turn {
-            self.resume(turn);
+        if self.qp.is_shared {
+            self.resume(psn, request);
         }
         let expected = self.qp.lane.rq_psn;
         if self.qp.lane.responder.is_failing {

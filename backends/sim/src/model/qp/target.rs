@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use verbsim_api::{Cause, EventKind, Psn, QpAttr, QpCaps, QpState, QpType, Qpn, Srqn};
 
 use super::{Engine, Qp};
+use crate::model::packet::Request;
 use crate::model::sharing::{Announcement, Block};
 use crate::model::xrc::DomainName;
 use crate::model::{Io, Neighbours, Nic, Why};
@@ -111,11 +112,14 @@ impl Engine<'_> {
     }
 
     /// Goes on from where another copy of the target has stopped.
-    pub(super) fn resume(&mut self, Turn { serial, first_psn }: Turn) {
+    pub(super) fn resume(&mut self, psn: Psn, request: &Request) {
         let lane = &mut self.qp.lane;
-        if serial > lane.responder.turn {
-            lane.rq_psn = first_psn;
-            lane.responder.begin_turn(serial);
+        if self.core.own_number_from(request.srqn.0) != request.srqn.0 {
+            // No process has the SRQ. One that had it has taken the expected PSN with it.
+            lane.rq_psn = psn;
+        } else if let Some(turn) = request.turn.filter(|turn| turn.serial > lane.responder.turn) {
+            lane.rq_psn = turn.first_psn;
+            lane.responder.begin_turn(turn.serial);
         }
     }
 }
