@@ -57,6 +57,8 @@ mod flow;
 mod kernel;
 mod objects;
 mod requests;
+#[cfg(test)]
+mod tests;
 mod vendors;
 
 pub use self::{

@@ -1,0 +1,40 @@
+/* The calls that version 44 lacks. */
+#include <infiniband/efadv.h>
+
+#include "common.h"
+
+static void the_newest_calls_work_or_are_refused(void)
+{
+	struct side s = open_side(0);
+	struct ibv_mr_init_attr init = { 64, ALL_ACCESS, IBV_REG_MR_MASK_ADDR, .addr = s.memory };
+	struct ibv_mr *mr = MUST(ibv_reg_mr_ex(s.pd, &init));
+	struct ibv_port_attr port;
+	struct ibv_buf *buffer;
+	uint64_t speed;
+
+	CHECK(mr->addr == s.memory && mr->length == 64);
+	init.comp_mask |= IBV_REG_MR_MASK_FD;
+	CHECK_FAILS(ibv_reg_mr_ex(s.pd, &init), NULL, EINVAL);
+	init.comp_mask = IBV_REG_MR_MASK_ADDR | IBV_REG_MR_MASK_DMAH;
+	CHECK_FAILS(ibv_reg_mr_ex(s.pd, &init), NULL, EOPNOTSUPP);
+	CHECK(!ibv_query_port(s.context, 1, &port) && port.active_speed_ex == port.active_speed);
+	CHECK(!ibv_query_port_speed(s.context, 1, &speed) && speed == 1000);
+	CHECK_FAILS(ibv_alloc_buf(s.pd, 64, &buffer), NULL, EOPNOTSUPP);
+	CHECK_FAILS(ibv_alloc_dmah(s.context, &(struct ibv_dmah_init_attr){}), NULL, EOPNOTSUPP);
+	CHECK_EQ(ibv_query_comp_cntr_caps(s.context, &(struct ibv_comp_cntr_caps){}), EOPNOTSUPP);
+}
+
+static void efa_reports_no_interconnects(void)
+{
+	struct efadv_mr_attr attr = { .ic_id_validity = 7 };
+
+	CHECK_EQ(efadv_query_mr(open_side(0).mr, &attr, sizeof(attr)), 0);
+	CHECK_EQ(attr.ic_id_validity, 0);
+}
+
+int main(int argc, char **argv)
+{
+	return RUN_CASE(argc, argv,
+		CASE(the_newest_calls_work_or_are_refused),
+		CASE(efa_reports_no_interconnects));
+}

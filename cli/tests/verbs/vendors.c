@@ -1,0 +1,116 @@
+/* The calls of libmlx5 and libefa, beyond what the conformance suite reaches. */
+#include <infiniband/efadv.h>
+#include <infiniband/mlx5dv.h>
+#include <stddef.h>
+
+#include "common.h"
+
+static void other_vendors_devices_are_refused(void)
+{
+	struct side s = open_side(0);
+	struct ibv_qp_init_attr_ex init = qp_init(&s, IBV_QPT_DRIVER);
+
+	CHECK(!mlx5dv_is_supported(s.context->device));
+	CHECK_FAILS(mlx5dv_open_device(s.context->device, NULL), NULL, EOPNOTSUPP);
+	CHECK_EQ(mlx5dv_query_device(s.context, &(struct mlx5dv_context){}), EOPNOTSUPP);
+	CHECK_FAILS(mlx5dv_create_qp(s.context, &init, NULL), NULL, EOPNOTSUPP);
+	CHECK_EQ(efadv_query_device(s.context, &(struct efadv_device_attr){}, 32), EOPNOTSUPP);
+	CHECK_FAILS(efadv_create_driver_qp(s.pd, (void *)&init, 0), NULL, EOPNOTSUPP);
+}
+
+static void mlx5_answers_only_what_it_is_asked_and_has(void)
+{
+	struct ibv_device *device = open_device(0)->device;
+	struct ibv_context *context = MUST(mlx5dv_open_device(device, &(struct mlx5dv_context_attr){}));
+	struct mlx5dv_cq_init_attr own = { MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE, .cqe_size = 128 };
+	struct ibv_cq_init_attr_ex cq = { 1 };
+	struct { struct mlx5dv_context attr; uint8_t beyond[64]; } to;
+
+	memset(&to, 0xa5, sizeof(to));
+	to.attr.comp_mask = MLX5DV_CONTEXT_MASK_DCI_STREAMS | MLX5DV_CONTEXT_MASK_CRYPTO_OFFLOAD;
+	CHECK_EQ(mlx5dv_query_device(context, &to.attr), 0);
+	CHECK_EQ(to.attr.comp_mask, MLX5DV_CONTEXT_MASK_DCI_STREAMS);
+	CHECK(to.attr.dci_streams_caps.max_log_num_concurent == 4 && to.attr.dc_odp_caps == 0xa5a5a5a5);
+	for (int i = 0; i < 64; i++)
+		CHECK_EQ(to.beyond[i], 0xa5);
+	CHECK_FAILS(mlx5dv_open_device(device, &(struct mlx5dv_context_attr){ MLX5DV_CONTEXT_FLAGS_DEVX }),
+		    NULL, EOPNOTSUPP);
+	MUST(mlx5dv_create_cq(context, &cq, &own));
+	own.cqe_size = 100;
+	CHECK_FAILS(mlx5dv_create_cq(context, &cq, &own), NULL, EINVAL);
+}
+
+static void mlx5_refuses_its_own_operations(void)
+{
+	struct side s = open_side(0);
+	struct ibv_qp_init_attr_ex init = qp_init(&s, IBV_QPT_RC);
+	struct mlx5dv_qp_init_attr own = {
+		MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS, .send_ops_flags = MLX5DV_QP_EX_WITH_MEMCPY,
+	};
+	struct ibv_qp_ex *batch = ibv_qp_to_qp_ex(looped_qp(&s, IBV_QP_EX_WITH_SEND));
+
+	CHECK_FAILS(mlx5dv_create_qp(s.context, &init, &own), NULL, EOPNOTSUPP);
+	own = (struct mlx5dv_qp_init_attr){ MLX5DV_QP_INIT_ATTR_MASK_DC, .dc_init_attr = { MLX5DV_DCTYPE_DCI } };
+	CHECK_FAILS(mlx5dv_create_qp(s.context, &init, &own), NULL, EINVAL);
+	ibv_wr_start(batch);
+	mlx5dv_wr_memcpy(mlx5dv_qp_ex_from_ibv_qp_ex(batch), 0, 0, 0, 0, 8);
+	CHECK_EQ(ibv_wr_complete(batch), EOPNOTSUPP);
+}
+
+static int number_of_ah(struct side *s, struct ibv_context *peer)
+{
+	struct ibv_ah_attr path = path_to(peer, 0);
+	struct efadv_ah_attr attr;
+
+	CHECK_EQ(efadv_query_ah(MUST(ibv_create_ah(s->pd, &path)), &attr, sizeof(attr)), 0);
+	return attr.ahn;
+}
+
+static void efa_goes_by_the_stated_sizes(void)
+{
+	struct side s = open_side(0);
+	struct ibv_qp_init_attr_ex init = qp_init(&s, IBV_QPT_DRIVER);
+	struct efadv_device_attr attr = { .max_rdma_size = 7 };
+	struct { struct efadv_qp_init_attr attr; uint8_t later[32]; } own = {};
+
+	CHECK_EQ(efadv_query_device(s.context, &attr, offsetof(typeof(attr), max_rdma_size)), 0);
+	CHECK(attr.inline_buf_size == 32 && attr.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ);
+	CHECK_EQ(attr.max_rdma_size, 7);
+	CHECK_EQ(efadv_query_device(s.context, &attr, 8), EINVAL);
+	MUST(efadv_create_qp_ex(s.context, &init, &own.attr, sizeof(own)));
+	own.later[31] = 1;
+	CHECK_FAILS(efadv_create_qp_ex(s.context, &init, &own.attr, sizeof(own)), NULL, EINVAL);
+	MUST(efadv_create_qp_ex(s.context, &init, &own.attr, sizeof(own.attr)));
+	CHECK_EQ(number_of_ah(&s, s.context), number_of_ah(&s, s.context));
+	CHECK(number_of_ah(&s, s.context) != number_of_ah(&s, open_device(1)));
+}
+
+static void a_plain_srd_qp_sends(void)
+{
+	struct side s = open_side(0);
+	struct ibv_qp_init_attr_ex init = qp_init(&s, IBV_QPT_DRIVER);
+	struct ibv_qp *qp = MUST(efadv_create_driver_qp(s.pd, (void *)&init, EFADV_QP_DRIVER_TYPE_SRD));
+	struct ibv_ah_attr path = path_to(s.context, 0);
+	struct ibv_sge sge = part(&s, 64, 8);
+	struct ibv_send_wr wr = {
+		.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND,
+		.wr.ud = { MUST(ibv_create_ah(s.pd, &path)), qp->qp_num, QKEY },
+	}, *bad;
+
+	CHECK_EQ(qp->qp_type, IBV_QPT_DRIVER);
+	start_datagrams(qp);
+	post_receive(qp, part(&s, 0, 64));
+	CHECK_EQ(ibv_post_send(qp, &wr, &bad), 0);
+	CHECK_EQ(next_arrival(s.cq).byte_len, 8);
+	CHECK_EQ(ibv_query_qp(qp, &(struct ibv_qp_attr){}, IBV_QP_AV, (void *)&init), EOPNOTSUPP);
+}
+
+int main(int argc, char **argv)
+{
+	return RUN_CASE(argc, argv,
+		CASE(other_vendors_devices_are_refused),
+		CASE(mlx5_answers_only_what_it_is_asked_and_has),
+		CASE(mlx5_refuses_its_own_operations),
+		CASE(efa_goes_by_the_stated_sizes),
+		CASE(a_plain_srd_qp_sends));
+}
