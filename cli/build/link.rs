@@ -24,7 +24,8 @@ impl<'a> Linker<'a> {
     }
 
     pub fn link_main(&self, archive: &Archive, libraries: &[Library]) -> Result<()> {
-        let exports = implemented(archive, libraries)?;
+        let exports: Vec<&Export> = libraries.iter().flat_map(|it| &it.exports).collect();
+        check(&exports, archive)?;
         let hooks: Vec<&str> =
             archive.symbols.iter().filter_map(|name| name.strip_prefix(HOOK_PREFIX)).collect();
         let nodes: Vec<&str> = libraries.iter().flat_map(Library::nodes).collect();
@@ -35,12 +36,9 @@ impl<'a> Linker<'a> {
         cc.args(["aliases.s", "-Wl,--version-script=main.map"]);
         // Our own calls bind inside the library, except those to hooked functions: when a program
         // brings its own allocator, our `free` must be the one that belongs to our `malloc`.
-        if hooks.is_empty() {
-            cc.arg("-Wl,-Bsymbolic");
-        } else {
-            self.write("hooks.list", &format!("{{ {}; }};\n", hooks.join("; ")))?;
-            cc.arg("-Wl,--dynamic-list=hooks.list");
-        }
+        // A dynamic list is `-Bsymbolic` for every symbol but its own.
+        self.write("hooks.list", &format!("{{ {}; }};\n", hooks.join("; ")))?;
+        cc.arg("-Wl,--dynamic-list=hooks.list");
         let roots = exports.iter().filter(|export| is_direct(export)).map(|export| &*export.name);
         let coverage = archive.symbols.get("__llvm_profile_runtime").map(String::as_str);
         cc.args(roots.chain(coverage).map(|name| format!("-Wl,--undefined={name}")));
@@ -76,24 +74,17 @@ impl<'a> Linker<'a> {
     }
 }
 
-/// Every export, checked against what the archive defines.
-fn implemented<'a>(archive: &Archive, libraries: &'a [Library]) -> Result<Vec<&'a Export>> {
-    let mut exports = Vec::new();
-    let mut missing = BTreeSet::new();
-    for export in libraries.iter().flat_map(|library| &library.exports) {
-        if export.is_default && !is_direct(export) && archive.symbols.contains(&export.name) {
-            return Err(format!("abi/ defines {}, which abi/symbols/ refuses", export.name).into());
+/// Refuses lists that disagree with what the archive defines.
+fn check(exports: &[&Export], archive: &Archive) -> Result<()> {
+    for export @ Export { name, target, .. } in exports {
+        if !archive.symbols.contains(target) {
+            return Err(format!("abi/symbols/ needs {target}, which abi/ does not define").into());
         }
-        if archive.symbols.contains(&export.target) {
-            exports.push(export);
-        } else {
-            missing.insert(export.target.as_str());
+        if export.is_default && !is_direct(export) && archive.symbols.contains(name) {
+            return Err(format!("abi/ defines {name}, which abi/symbols/ refuses").into());
         }
     }
-    if !missing.is_empty() {
-        println!("cargo::warning=abi/ does not define {} of its symbols", missing.len());
-    }
-    Ok(exports)
+    Ok(())
 }
 
 /// Whether the archive's own symbol is exported, with no alias.

@@ -32,7 +32,7 @@ const NEWER: &[&str] = &[
     "efadv_device_attr.inline_buf_size_ex", "efadv_qp_init_attr.flags", "efadv_qp_init_attr.sl",
     "efadv_qp_init_attr.reserved", "efadv_qp_init_attr.wr_flags", "efadv_cq_init_attr.flags",
     "efadv_cq_init_attr.ext_mem_dmabuf", "efadv_cq.wc_is_unsolicited",
-    "IBV_REG_MR_MASK_IOVA", "IBV_REG_MR_MASK_ADDR", "IBV_REG_MR_MASK_FD",
+    "IBV_REG_MR_MASK_IOVA", "IBV_REG_MR_MASK_ADDR", "IBV_REG_MR_MASK_FD", "IBV_REG_MR_MASK_BUF",
     "IBV_REG_MR_MASK_FD_OFFSET", "IBV_ACCESS_FLUSH_GLOBAL", "IBV_ACCESS_FLUSH_PERSISTENT",
     "IBV_QP_EX_WITH_FLUSH", "IBV_ODP_SUPPORT_FLUSH", "IBV_ODP_SUPPORT_ATOMIC_WRITE",
     "MLX5DV_CONTEXT_MASK_MAX_DC_RD_ATOM", "EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE",

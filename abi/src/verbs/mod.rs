@@ -2,6 +2,7 @@
 
 pub mod address;
 mod batch;
+mod buffer;
 mod completion;
 pub mod context;
 pub mod cq;

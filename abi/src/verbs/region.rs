@@ -7,11 +7,12 @@ use verbsim_api::{
     Access, Advice, AdviseFlags, Errno, MrChange, MrHandle, MrInit, MrSource, Result,
 };
 
+use super::buffer::Buffer;
 use super::device_memory::Dm;
 use super::domain::Pd;
 use super::object::{Kind, kind};
 use crate::c::{self, ibv_dm, ibv_mr, ibv_pd};
-use crate::entry::{check_mask, given_slice, guard, invalid, or_errno, or_null, required};
+use crate::entry::{check_mask, given, given_slice, guard, invalid, or_errno, or_null, required};
 
 pub struct Mr {
     pub handle: MrHandle,
@@ -106,8 +107,12 @@ pub unsafe extern "C" fn ibv_reg_mr_ex(
     // SAFETY: the caller's promise. The struct has grown, so only what its mask names is read.
     or_null(|| unsafe {
         let attr = required(attr)?;
-        let mask = (*attr).comp_mask;
+        let mask = (*attr).comp_mask & !c::IBV_REG_MR_MASK_BUF;
         check_mask(mask, HAS_ADDR | HAS_FILE, Errno::EOPNOTSUPP)?;
+        if mask != (*attr).comp_mask {
+            check_mask(mask, HAS_ADDR | HAS_IOVA, Errno::EINVAL)?;
+            given((*attr).buf.cast::<Buffer>())?.check_region(pd, (*attr).addr, (*attr).length)?;
+        }
         let source = match mask {
             HAS_FILE => MrSource::DmaBuf { fd: (*attr).fd, offset: (*attr).fd_offset },
             _ if mask & !HAS_IOVA == HAS_ADDR => MrSource::Host((*attr).addr.cast()),

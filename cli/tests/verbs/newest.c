@@ -19,7 +19,21 @@ static void the_newest_calls_work_or_are_refused(void)
 	CHECK_FAILS(ibv_reg_mr_ex(s.pd, &init), NULL, EOPNOTSUPP);
 	CHECK(!ibv_query_port(s.context, 1, &port) && port.active_speed_ex == port.active_speed);
 	CHECK(!ibv_query_port_speed(s.context, 1, &speed) && speed == 1000);
-	CHECK_FAILS(ibv_alloc_buf(s.pd, 64, &buffer), NULL, EOPNOTSUPP);
+
+	char *bytes = MUST(ibv_alloc_buf(s.pd, 64, &buffer));
+	struct ibv_mr_init_attr in_buffer = { .comp_mask = IBV_REG_MR_MASK_BUF | IBV_REG_MR_MASK_ADDR,
+					      .buf = buffer, .addr = bytes + 8, .length = 56 };
+
+	CHECK_EQ((uintptr_t)bytes % getpagesize(), 0);
+	CHECK_EQ(ibv_dereg_mr(MUST(ibv_reg_buf_mr(s.pd, buffer, bytes, 64, IBV_ACCESS_LOCAL_WRITE))), 0);
+	CHECK_EQ(ibv_dereg_mr(MUST(ibv_reg_mr_ex(s.pd, &in_buffer))), 0);
+	in_buffer.length++;
+	CHECK_FAILS(ibv_reg_mr_ex(s.pd, &in_buffer), NULL, EINVAL);
+	CHECK_FAILS(ibv_reg_buf_mr(s.pd, buffer, bytes - 1, 2, 0), NULL, EINVAL);
+	CHECK_FAILS(ibv_reg_buf_mr(MUST(ibv_alloc_pd(s.pd->context)), buffer, bytes, 64, 0), NULL, EINVAL);
+	CHECK_FAILS(ibv_export_buf_dmabuf_fd(buffer), -1, ENODATA);
+	ibv_free_buf(buffer);
+
 	CHECK_FAILS(ibv_alloc_dmah(s.context, &(struct ibv_dmah_init_attr){}), NULL, EOPNOTSUPP);
 	CHECK_EQ(ibv_query_comp_cntr_caps(s.context, &(struct ibv_comp_cntr_caps){}), EOPNOTSUPP);
 }

@@ -53,6 +53,6 @@ def _case(tool, flags, profile):
 def _in_one_shell():
     """Both sides under one `verbsim run`, with no named fabric."""
     tool = f"ib_write_bw -d sim0 -n {ITERATIONS} -p {{port}}"
-    wait = "until ss -Hltn sport = {port} | grep -q .; do sleep 0.1; done"
+    wait = "until ss -Hltn sport = {port} | grep -q .; do kill -0 $! || exit; sleep 0.1; done"
     shell = Program(f"sh -c '{tool} & {wait}; {tool} localhost && wait $!'", (RESULT,), ERRORS)
     return Case("ib_write_bw, both sides in one shell", SOURCE, shell, quick=True)
