@@ -11,7 +11,7 @@ int main(void)
 	struct ibv_context *context = MUST(ibv_open_device(MUST(list[0])));
 	struct efadv_device_attr efa;
 
-	CHECK(!mlx5dv_is_supported(list[0]));
+	CHECK(mlx5dv_is_supported(list[0]));
 	CHECK_EQ(efadv_query_device(context, &efa, sizeof(efa)), EOPNOTSUPP);
 	rdma_destroy_event_channel(MUST(rdma_create_event_channel()));
 	puts(ibv_get_device_name(list[0]));
