@@ -193,8 +193,11 @@ unsafe impl Verbs for SimContext {
     ) -> Result<()> {
         self.call("advise_mr", |world| {
             world.check_driver()?;
+            let can_spend = matches!(world.clock, super::shared::Clock::Virtual(_));
             let nic = &mut world.nics[self.nic as usize];
-            nic.advise_mr(&mut world.io, pd, (advice, flags), ranges).map(|took| world.spend(took))
+            let took = nic.advise_mr(&mut world.io, pd, (advice, flags), ranges, can_spend)?;
+            world.spend(took);
+            Ok(())
         })
     }
 

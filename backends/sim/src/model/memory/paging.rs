@@ -86,6 +86,13 @@ impl PageTable {
         }
         Ok(())
     }
+
+    /// Has those of the span's pages that are on their way arrive by `at`.
+    fn hasten(&mut self, span: Span, at: Time) {
+        for (_, page) in self.pages.range_mut(self.numbers(span)) {
+            page.usable_from = page.usable_from.map(|from| from.min(at));
+        }
+    }
 }
 
 impl Keys {
@@ -168,22 +175,19 @@ impl Core {
         &mut self,
         io: &mut Io,
         (domain, advice): (PdHandle, Advice),
-        sge: Sge,
+        (sge, at): (Sge, Time),
     ) -> Result<(), Why> {
         let scope = Scope { domain: Some(domain), qpn: Qpn::default() };
-        let at = io.now + self.profile.page_fault_time;
         let page = Page { is_writable: advice == Advice::PREFETCH_WRITE, usable_from: Some(at) };
         let count = &mut self.counters.prefetched_pages;
         for span in self.keys.local(scope, &[sge], (0, sge.len), Access::empty())? {
-            match self.keys.table_mut(span) {
-                Some(table) if advice == Advice::PREFETCH_NO_FAULT => {
-                    table.snapshot(span, at, &mut *io.memory, count)?;
-                }
-                Some(table) => {
-                    table.map(span, page, &mut *io.memory, count)?;
-                    self.keys.usable_from(&[span], page.is_writable).ok_or(Why::ReadOnly)?;
-                }
-                None => {}
+            let Some(table) = self.keys.table_mut(span) else { continue };
+            table.hasten(span, at);
+            if advice == Advice::PREFETCH_NO_FAULT {
+                table.snapshot(span, at, &mut *io.memory, count)?;
+            } else {
+                table.map(span, page, &mut *io.memory, count)?;
+                self.keys.usable_from(&[span], page.is_writable).ok_or(Why::ReadOnly)?;
             }
         }
         Ok(())
@@ -191,13 +195,15 @@ impl Core {
 }
 
 impl Nic {
-    /// Starts a prefetch, and says how long the call takes.
+    /// Starts a prefetch, and says how long the call takes. Unless the caller `can_spend` that time,
+    /// a prefetch that waits takes none, since its pages must be there when it returns.
     pub fn advise_mr(
         &mut self,
         io: &mut Io,
         pd: PdHandle,
         (advice, flags): (Advice, AdviseFlags),
         ranges: &[Sge],
+        can_spend: bool,
     ) -> Result<Duration> {
         let core = &mut self.core;
         if !core.profile.odp.support.contains(OdpSupport::EXPLICIT) || !advice.is_known() {
@@ -211,12 +217,14 @@ impl Nic {
         }
         let (domain, waits) = (core.pds.get(pd)?.domain(pd), flags.contains(AdviseFlags::FLUSH));
         ranges.iter().try_for_each(|sge| core.check_prefetch_key(domain, advice, sge))?;
+        let takes = if waits && !can_spend { Duration::ZERO } else { core.profile.page_fault_time };
+        let at = io.now + takes;
         for &sge in ranges {
-            if let (Err(why), true) = (core.prefetch(io, (domain, advice), sge), waits) {
+            if let (Err(why), true) = (core.prefetch(io, (domain, advice), (sge, at)), waits) {
                 return Err(Refusal::PrefetchFailed { why }.into());
             }
         }
-        Ok(if waits { core.profile.page_fault_time } else { Duration::ZERO })
+        Ok(if waits { takes } else { Duration::ZERO })
     }
 
     /// The CPU has used this memory, so it has the pages.
