@@ -3,6 +3,7 @@
 mod cache;
 mod environment;
 mod exec;
+mod init;
 mod options;
 
 use std::convert::Infallible;
@@ -46,6 +47,7 @@ fn obey() -> Result<(), Failure> {
 
 fn run(request: &Run) -> Result<Infallible, Failure> {
     let libraries = cache::unpack().map_err(Failure::own)?;
+    init::step_aside().map_err(|error| Failure::own(format!("cannot fork: {error}")))?;
     let ticket = verbsim_shm::enter(request.fabric.as_deref(), request.settings.as_ref())
         .map_err(Failure::own)?;
     let mut variables = environment::with_libraries(std::env::vars_os().collect(), &libraries);

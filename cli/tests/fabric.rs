@@ -166,3 +166,18 @@ fn a_fabric_is_closed_to_other_users() {
     let program = support::compile_with("fabric/stranger.c", &["-libverbs"]);
     support::run(&[], program, &[]).succeeds();
 }
+
+#[test]
+#[ignore = "needs root, for a PID namespace"]
+fn as_a_containers_first_process_it_passes_signals_and_statuses_and_gives_no_child() {
+    let contained = |arguments: &[&str]| {
+        let mut unshare = std::process::Command::new("unshare");
+        unshare.args(["--pid", "--fork", support::VERBSIM, "run", "--"]).args(arguments);
+        support::finish(unshare.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")))
+    };
+    let program = support::compile_with("fabric/progress.c", &["-libverbs", "-lrdmacm"]);
+    contained(&[program.to_str().unwrap(), "its_threads_take_no_signal"]).succeeds();
+    contained(&["sh", "-c", "trap 'exit 7' USR1; kill -USR1 1; while :; do sleep 0.01; done"])
+        .exits_with(7);
+    contained(&["sh", "-c", "kill -TERM 1; exec sleep 600"]).exits_with(128 + 15);
+}

@@ -16,6 +16,8 @@ pub(crate) const VARIABLE: &str = "VERBSIM_FABRIC";
 const LONGEST_NAME: usize = 64;
 /// A hub that is just starting or just ending is tried again.
 const TRIES: u32 = 500;
+/// Settings may clash only because the hub has yet to hear that its last command has ended.
+const TRIES_AFTER_A_CLASH: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(10);
 /// Descriptors for the ticket, above those that programs and scripts choose for themselves.
 const HIGH_DESCRIPTORS: [i32; 3] = [700, 100, 10];
@@ -41,12 +43,17 @@ pub fn enter(name: Option<&str>, settings: Option<&Settings>) -> Result<Ticket> 
     let role = Role::Command(settings.cloned());
     let which = name.map_or("the fabric".into(), |name| format!("fabric {name:?}"));
     let mut last = Error::from_errno(Errno::ETIMEDOUT);
-    for _ in 0..TRIES {
+    for tries in 1.. {
         match try_entering(&address, &role) {
             Ok(hold) => return Ok(Ticket { address, _hold: hold }),
             Err(error) => last = error,
         }
-        if !matches!(last.errno(), Errno::EADDRINUSE | Errno::ENODEV) {
+        let most = match last.errno() {
+            Errno::EADDRINUSE | Errno::ENODEV => TRIES,
+            Errno::EEXIST => TRIES_AFTER_A_CLASH,
+            _ => 1,
+        };
+        if tries >= most {
             break;
         }
         std::thread::sleep(PAUSE);

@@ -82,11 +82,15 @@ pub(crate) fn spawn_detached(mut command: Command) -> io::Result<()> {
             _ => unsafe { libc::_exit(0) },
         }
     };
+    // A subreaper would get the orphan back.
+    let reaper = rustix::process::child_subreaper().ok().flatten();
+    _ = rustix::process::set_child_subreaper(None);
     // SAFETY: it neither allocates nor locks.
-    let mut between = unsafe { command.pre_exec(detach) }.spawn()?;
+    let between = unsafe { command.pre_exec(detach) }.spawn();
     // If SIGCHLD is ignored, there is nothing to wait for.
-    _ = between.wait();
-    Ok(())
+    let spawned = between.map(|mut between| _ = between.wait());
+    _ = rustix::process::set_child_subreaper(reaper);
+    spawned
 }
 
 /// Closes all but the standard streams, or a hub would keep the pipes of its starter open. Has
