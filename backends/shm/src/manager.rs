@@ -75,9 +75,15 @@ impl Manager for HubManager {
     fn watch(&self, channel: ChannelHandle, waker: Waker) -> Result<WatchId> {
         let number = fresh_number();
         lock(&self.watches).insert(number, (waker, None));
-        let at_hub = self.call("wait", CmCall::Watch(channel, number));
+        let at_hub = self.call::<Option<u64>>("wait", CmCall::Watch(channel, number));
         let at_hub = at_hub.inspect_err(|_| self.unwatch(WatchId(number)))?;
-        lock(&self.watches).entry(number).and_modify(|watch| watch.1 = Some(at_hub));
+        let mut watches = lock(&self.watches);
+        if at_hub.is_some() {
+            watches.entry(number).and_modify(|watch| watch.1 = at_hub);
+        } else if let Some((waker, _)) = watches.remove(&number) {
+            drop(watches);
+            waker.wake();
+        }
         Ok(WatchId(number))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 
 use serde::Serialize;
@@ -18,11 +19,20 @@ pub(super) struct Managers {
     mailbox: Arc<Mailbox>,
 }
 
-struct Notifier(Arc<Mailbox>, u64);
+/// A watch that fires before its call is answered says so in the answer. A notice might still be in
+/// another thread's hands when the call returns.
+struct Notifier {
+    mailbox: Arc<Mailbox>,
+    number: u64,
+    /// Set by whichever comes first: the wake or the answer.
+    is_decided: AtomicBool,
+}
 
 impl Wake for Notifier {
     fn wake(self: Arc<Self>) {
-        self.0.post(Notice::Woken(self.1));
+        if self.is_decided.swap(true, Ordering::AcqRel) {
+            self.mailbox.post(Notice::Woken(self.number));
+        }
     }
 }
 
@@ -48,8 +58,11 @@ impl Managers {
             DestroyChannel(channel) => encode(cm.destroy_channel(channel)),
             GetEvent(channel) => encode(cm.get_event(channel)),
             Watch(channel, number) => {
-                let waker = Waker::from(Arc::new(Notifier(Arc::clone(&self.mailbox), number)));
-                encode(cm.watch(channel, waker).map(|watch| watch.0))
+                let mailbox = Arc::clone(&self.mailbox);
+                let notifier = Arc::new(Notifier { mailbox, number, is_decided: false.into() });
+                let watch = cm.watch(channel, Waker::from(Arc::clone(&notifier)));
+                let has_fired = notifier.is_decided.swap(true, Ordering::AcqRel);
+                encode(watch.map(|watch| (!has_fired).then_some(watch.0)))
             }
             Unwatch(watch) => {
                 cm.unwatch(WatchId(watch));
