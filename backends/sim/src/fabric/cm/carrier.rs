@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use verbsim_api::cm::{Binding, JoinKind};
 use verbsim_api::{Cause, Gid, Lid};
@@ -56,6 +57,12 @@ impl Subnet for View<'_> {
 
     fn defaults_to_first(&self) -> bool {
         self.is_one_machine
+    }
+
+    /// Programs count on a listen to beat a connect that starts with it. On hardware it does, as the
+    /// client first spends milliseconds on its QP. Processes that share cores have no such lead.
+    fn listener_grace(&self) -> Duration {
+        if self.is_one_machine { Duration::from_millis(100) } else { Duration::ZERO }
     }
 
     fn binding(&self, port: PortId) -> Binding {

@@ -174,9 +174,9 @@ impl Engine<'_, '_> {
     /// Enters a state that only an answer to `body` ends.
     fn ask(&mut self, state: State, body: Body) {
         self.enter(state);
-        let wait = self.id.terms.patience;
+        let (began, wait) = (self.io.now, self.id.terms.patience);
         self.id.pending =
-            Some(Pending { body, attempts: 0, wait, is_acknowledged: false, dropped: None });
+            Some(Pending { body, began, attempts: 0, wait, is_acknowledged: false, dropped: None });
         self.send_again();
     }
 

@@ -93,6 +93,7 @@ pub(super) struct Options {
 /// A message that is sent again until it is answered.
 pub(super) struct Pending {
     pub body: Body,
+    pub began: Time,
     pub attempts: u32,
     pub wait: Duration,
     /// Whether the peer has asked for more time.

@@ -1,5 +1,7 @@
 //! What arriving messages do, repeats included.
 
+use std::time::Duration;
+
 use verbsim_api::Cause;
 use verbsim_api::cm::{ConnParam, Event, EventKind, IdHandle, RejectReason, UdParam};
 
@@ -11,6 +13,8 @@ use super::message::{Body, LookupStatus, Offer, Rejection, Service};
 use super::ports::is_wildcard;
 use super::{Address, Cm, Engine, Interface, Io, Message, Subnet, UDP_QKEY, subnet};
 use crate::model::PortId;
+
+const GRACE_INTERVAL: Duration = Duration::from_millis(5);
 
 impl Cm {
     /// Takes a message that has reached `port`, or says why it is dropped.
@@ -176,6 +180,11 @@ impl Engine<'_, '_> {
     fn receive(&mut self, port: PortId, message: &Message) -> bool {
         use State::*;
         match (&message.body, self.id.state) {
+            (
+                Body::Reject(Rejection { reason: RejectReason::INVALID_SERVICE_ID, .. })
+                | Body::LookupReply(Err((LookupStatus::Unsupported, _)), _),
+                RequestSent,
+            ) if self.is_within_grace() => self.ask_again_soon(),
             // The program is given one try's time before the peer is asked to wait.
             (Body::Request(..), RequestReceived) | (Body::Reply(_), ReplyReceived) => {
                 self.send(Body::Wait);
@@ -215,6 +224,19 @@ impl Engine<'_, '_> {
             _ => return false,
         }
         true
+    }
+
+    fn is_within_grace(&self) -> bool {
+        let grace = self.io.subnet.listener_grace();
+        self.id.pending.as_ref().is_some_and(|pending| self.io.now < pending.began + grace)
+    }
+
+    /// As if the request were still on its way: the attempt does not count.
+    fn ask_again_soon(&mut self) {
+        if let Some(pending) = &mut self.id.pending {
+            pending.attempts = pending.attempts.saturating_sub(1);
+            self.set_timer(Some(self.io.now + GRACE_INTERVAL));
+        }
     }
 
     fn wait_longer(&mut self) {

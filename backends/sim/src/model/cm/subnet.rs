@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use verbsim_api::cm::{Binding, JoinKind};
@@ -22,6 +23,9 @@ pub(crate) trait Subnet {
     /// Whether loopback addresses and groups lead to the first interface. On Linux they lead to no
     /// RDMA device, but programs that share one machine need some address to meet at.
     fn defaults_to_first(&self) -> bool;
+
+    /// How long a request that finds no listener keeps looking for one.
+    fn listener_grace(&self) -> Duration;
 
     fn binding(&self, port: PortId) -> Binding;
 
