@@ -2,13 +2,14 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::io;
-use std::os::fd::IntoRawFd;
+use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::Waker;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use verbsim_api::cm::{ChannelHandle, Library};
 use verbsim_api::{Errno, Error, Result, WatchId};
 
@@ -18,12 +19,16 @@ use super::host::Host;
 use crate::doorbell::{self, Attempt, Doorbell, Watched};
 use crate::entry::{guard, lock, or_null, required};
 
+const READER_GRACE: Duration = Duration::from_millis(50);
+
 pub struct Channel {
     c: UnsafeCell<rdma_event_channel>,
     pub host: &'static Host,
     pub queue: Queue,
     bell: Doorbell,
     is_closed: AtomicBool,
+    /// The thread that last asked for an event, or 0.
+    reader: AtomicUsize,
 }
 
 // SAFETY: only the program touches the cell.
@@ -51,7 +56,8 @@ impl Channel {
         let bell = Doorbell::new(&queue);
         let bell = bell.inspect_err(|_| _ = library.manager().destroy_channel(queue.handle))?;
         let c = UnsafeCell::new(rdma_event_channel { fd: bell.fd() });
-        let channel = Arc::new(Self { c, host, queue, bell, is_closed: false.into() });
+        let (is_closed, reader) = Default::default();
+        let channel = Arc::new(Self { c, host, queue, bell, is_closed, reader });
         lock(&host.channels).insert(channel.c().addr(), Arc::clone(&channel));
         Ok(channel)
     }
@@ -73,6 +79,34 @@ impl Channel {
         _ = self.bell.refresh(&self.queue);
     }
 
+    /// Runs `work`, which drops unread events, and then refreshes.
+    ///
+    /// A thread that has seen the descriptor readable would block for good if its event went. The
+    /// kernel leaves microseconds for that, and a call to the hub far more. So the descriptor stays
+    /// silent meanwhile, and another thread that reads the channel may first take what it has seen.
+    pub fn dropping_events<T>(&self, work: impl FnOnce() -> T) -> T {
+        let deadline = Instant::now() + READER_GRACE;
+        while ![0, this_thread()].contains(&self.reader.load(Ordering::Relaxed)) {
+            self.bell.stop(&self.queue);
+            if !self.is_readable() {
+                break;
+            } else if Instant::now() > deadline {
+                self.reader.store(0, Ordering::Relaxed);
+            } else {
+                thread::sleep(READER_GRACE / 200);
+            }
+        }
+        let done = work();
+        self.refresh();
+        done
+    }
+
+    fn is_readable(&self) -> bool {
+        // SAFETY: the bell keeps it open.
+        let fd = unsafe { BorrowedFd::borrow_raw(self.bell.fd()) };
+        poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
     /// Like closing the kernel's file, it ends the connections of the ids that are left.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::Release);
@@ -89,6 +123,7 @@ impl Channel {
     }
 
     fn take_event(&self) -> Result<Option<*mut rdma_cm_event>> {
+        self.reader.store(this_thread(), Ordering::Relaxed);
         while let Some(raised) = self.queue.library.get_event(self.queue.handle)? {
             if let Some(event) = event::deliver(self, raised) {
                 return Ok(Some(event));
@@ -96,6 +131,11 @@ impl Channel {
         }
         Ok(None)
     }
+}
+
+fn this_thread() -> usize {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() as usize }
 }
 
 fn attempt(

@@ -235,10 +235,8 @@ pub unsafe extern "C" fn rdma_create_id(
 pub unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
     let mut programs_reference = None;
     let destroy = |live: &Id| {
-        let channel = live.channel()?;
         // If the manager is gone, so is its part.
-        _ = live.leave_manager();
-        channel.refresh();
+        _ = live.channel()?.dropping_events(|| live.leave_manager());
         live.release_event();
         live.unacknowledged.wait();
         live.dismantle();

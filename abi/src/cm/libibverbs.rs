@@ -7,11 +7,11 @@ use std::mem::offset_of;
 use verbsim_api::{Errno, Error, Result};
 
 use crate::c::*;
-use crate::entry::unsupported;
+use crate::entry::{int, unsupported};
 pub use crate::verbs::cq::{ibv_create_cq, ibv_destroy_cq};
 pub use crate::verbs::domain::{ibv_alloc_pd, ibv_dealloc_pd};
 pub use crate::verbs::event::{ibv_create_comp_channel, ibv_destroy_comp_channel};
-use crate::verbs::names::mult_to_ibv_rate;
+use crate::verbs::names::ibv_rate_to_mbps;
 use crate::verbs::port::ibv_query_port_speed;
 pub use crate::verbs::qp::{ibv_attach_mcast, ibv_destroy_qp, ibv_detach_mcast, ibv_modify_qp};
 pub use crate::verbs::srq::ibv_destroy_srq;
@@ -26,16 +26,13 @@ pub fn done(errno: c_int) -> Result<()> {
     if errno == 0 { Ok(()) } else { Err(Error::from_errno(Errno(errno))) }
 }
 
-/// An `ibv_rate` code, or 0 if the port has none.
+/// The `ibv_rate` code that is nearest to a port's speed. The codes count signalling bits too.
 pub unsafe fn port_rate(context: *mut ibv_context, port: u8) -> u8 {
-    /// The 2.5 Gbit/s that rates are multiples of, in the port speed's unit.
-    const BASE: u64 = 25;
     let mut speed = 0;
     // SAFETY: the caller's promise.
-    unsafe {
-        ibv_query_port_speed(context, port.into(), &mut speed);
-        mult_to_ibv_rate((speed / BASE) as c_int) as u8
-    }
+    unsafe { ibv_query_port_speed(context, port.into(), &mut speed) };
+    let mbps = int(speed * 100);
+    (0..=u8::MAX).min_by_key(|&code| ibv_rate_to_mbps(code.into()).abs_diff(mbps)).unwrap_or(0)
 }
 
 /// One of the functions in a context's table.

@@ -42,15 +42,18 @@ impl Id {
     }
 
     fn leave(&self, group: SocketAddr) -> Result<()> {
+        let join = self.channel()?.dropping_events(|| self.undo_join(group))?;
+        join.unacknowledged.wait();
+        Ok(())
+    }
+
+    fn undo_join(&self, group: SocketAddr) -> Result<Arc<Join>> {
         let mut state = self.state();
         let index = state.joins.iter().rposition(|join| join.group == group);
         let absent = || Error::new(Errno::EADDRNOTAVAIL, "the id is not in this group");
         let join = state.joins.remove(index.ok_or_else(absent)?);
         drop(state);
-        self.library.leave_multicast(self.handle, group.ip())?;
-        self.channel()?.refresh();
-        join.unacknowledged.wait();
-        Ok(())
+        self.library.leave_multicast(self.handle, group.ip()).map(|()| join)
     }
 }
 

@@ -38,7 +38,8 @@ static void check_path(struct rdma_cm_id *id, struct rdma_cm_id *peer)
 	CHECK_EQ(ntohl(path->flow_label), qp.ah_attr.grh.flow_label);
 	CHECK_EQ(path->mtu, qp.path_mtu);
 	CHECK_EQ(path->packet_life_time, port.link_layer == IBV_LINK_LAYER_ETHERNET ? 16 : 18);
-	CHECK(ibv_rate_to_mbps(path->rate) > 0 && path->reversible && path->pkey == 0xffff);
+	CHECK_EQ(path->rate, port.lid ? IBV_RATE_200_GBPS : IBV_RATE_100_GBPS);
+	CHECK(path->reversible && path->pkey == 0xffff);
 	OK(memcmp(rdma_get_peer_addr(id), rdma_get_local_addr(peer), sizeof(struct sockaddr_in)));
 	CHECK_EQ(rdma_get_dst_port(id), rdma_get_src_port(peer));
 }
