@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use verbsim_api as api;
 
 use super::{Layout, Spec};
-use crate::c;
+use crate::{c, cm};
 
 const PRELUDE: &str = "
 #include <stddef.h>
@@ -17,6 +17,7 @@ const PRELUDE: &str = "
 #include <infiniband/efadv.h>
 #include <rdma/ib_user_sa.h>
 #include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_cma.h>
 #define MEMBER(tag, member) __typeof__(((struct tag *)0)->member)
 #define HOLDS(condition) _Static_assert(condition, #condition);
 ";
@@ -36,6 +37,7 @@ const NEWER: &[&str] = &[
     "IBV_REG_MR_MASK_FD_OFFSET", "IBV_ACCESS_FLUSH_GLOBAL", "IBV_ACCESS_FLUSH_PERSISTENT",
     "IBV_QP_EX_WITH_FLUSH", "IBV_ODP_SUPPORT_FLUSH", "IBV_ODP_SUPPORT_ATOMIC_WRITE",
     "MLX5DV_CONTEXT_MASK_MAX_DC_RD_ATOM", "EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE",
+    "RAI_SA", "RDMA_CM_EVENT_ADDRINFO_RESOLVED", "RDMA_CM_EVENT_USER",
 ];
 
 macro_rules! specs {
@@ -71,8 +73,8 @@ const SHARED_PLACES: [(&str, &str, &str); 6] = [
 
 /// Ours, and the flags of `verbsim_api` that cross the border as they are.
 fn constants() -> Vec<(String, i128)> {
-    let mut all: Vec<_> =
-        c::constants::CONSTANTS.iter().map(|&(name, value)| (name.to_owned(), value)).collect();
+    let ours = c::constants::CONSTANTS.iter().chain(cm::c::CONSTANTS);
+    let mut all: Vec<_> = ours.map(|&(name, value)| (name.to_owned(), value)).collect();
     macro_rules! add {
         ($($flags:ident: $prefix:literal),*) => {$(
             let flags = api::$flags::all();
@@ -98,6 +100,7 @@ fn assertions(left_out: &[&str]) -> String {
         c::objects::LAYOUTS,
         c::requests::LAYOUTS,
         c::vendors::LAYOUTS,
+        cm::c::LAYOUTS,
         SPECS,
     ];
     for &Layout { c_type, size, fields } in modules.into_iter().flatten() {
