@@ -98,9 +98,11 @@ impl Doorbell {
         self.rewatch(&mut lock(&self.turn), queue)
     }
 
-    /// Ends the watch, before the queue is destroyed or after.
+    /// Ends the watch, before the queue is destroyed or after. It does not ring once this returns.
     pub fn stop(&self, queue: &dyn Watched) {
-        if let Some(watch) = lock(&self.turn).watch.take() {
+        let mut turn = lock(&self.turn);
+        *lock(&self.signal.round) += 1;
+        if let Some(watch) = turn.watch.take() {
             queue.unwatch(watch);
         }
     }
