@@ -76,6 +76,7 @@ cases! { posting:
 cases! { vendors:
     other_vendors_devices_are_refused on ["rxe"],
     mlx5_answers_only_what_it_is_asked_and_has,
+    mlx5s_clock_info_agrees_with_a_completion on ["mlx5-roce"],
     mlx5_refuses_its_own_operations,
     efa_goes_by_the_stated_sizes on ["efa"],
     a_plain_srd_qp_sends on ["efa"],
@@ -93,7 +94,7 @@ fn reading_a_field_that_was_not_asked_for_says_why_it_crashes() {
 fn a_program_of_the_newest_version_runs() {
     let program = support::compile_for_newest("verbs/newest.c");
     run(&program, "roce", "the_newest_calls_work_or_are_refused").succeeds();
-    run(&program, "efa", "efa_reports_no_interconnects").succeeds();
+    run(&program, "efa", "efa_answers_its_newest_queries").succeeds();
     let program = support::compile_for_newest("verbs/objects.c");
     run(&program, "roce", "nothing_is_written_past_a_struct").succeeds();
     run(&program, "mlx5-roce", "public_fields_follow_their_objects").succeeds();

@@ -25,6 +25,7 @@ const PRELUDE: &str = "
 /// What version 44 lacks: structs, constants, and fields behind their struct's name.
 #[rustfmt::skip]
 const NEWER: &[&str] = &[
+    "efadv_sq_depth_attr", "efadv_rq_depth_attr",
     "ibv_mr_init_attr", "efadv_mr_attr", "ibv_port_attr.active_speed_ex", "ibv_qp_ex.wr_flush",
     "verbs_context.free_buf", "verbs_context.alloc_buf", "verbs_context.dm_export_dmabuf_fd",
     "verbs_context.reg_mr_ex", "verbs_context.dealloc_dmah", "verbs_context.alloc_dmah",

@@ -17,6 +17,7 @@ c_structs! {
         crypto_caps: [u32; 3], max_dc_rd_atom: u64, max_dc_init_rd_atom: u64, reg_c0: [u32; 2],
         ooo_recv_wrs_caps: [u32; 5],
     }
+    mlx5dv_clock_info { nsec: u64, last_cycles: u64, frac: u64, mult: u32, shift: u32, mask: u64 }
     mlx5dv_cq_init_attr { comp_mask: u64, cqe_comp_res_format: u8, flags: u32, cqe_size: u16 }
     // `dct_access_key` is also `dci_streams`.
     mlx5dv_dc_init_attr { dc_type: u32, dct_access_key: u64 }
@@ -38,6 +39,10 @@ c_structs! {
         comp_mask: u64, max_sq_wr: u32, max_rq_wr: u32, max_sq_sge: u16, max_rq_sge: u16,
         inline_buf_size: u16, inline_buf_size_ex: u16, device_caps: u32, max_rdma_size: u32,
     }
+    efadv_sq_depth_attr {
+        comp_mask: u64, flags: u32, max_send_sge: u32, max_rdma_sge: u32, max_inline_data: u32,
+    }
+    efadv_rq_depth_attr { comp_mask: u64, max_recv_sge: u32 }
     efadv_ah_attr { comp_mask: u64, ahn: u16, reserved: [u8; 6] }
     efadv_mr_attr {
         comp_mask: u64, ic_id_validity: u16, recv_ic_id: u16, rdma_read_ic_id: u16,

@@ -6,6 +6,7 @@ use std::mem::offset_of;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
+use std::time::{Duration, SystemTime};
 use std::{io, ptr};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -25,6 +26,8 @@ pub struct Context {
     pub device: &'static Device,
     pub member: Arc<Member>,
     pub attr: DeviceAttr,
+    /// When the device's clock stood at 0, since 1970.
+    pub(super) clock_start: Duration,
     pub(super) handles: Mutex<Handles>,
     open: UnsafeCell<Option<Open>>,
 }
@@ -60,6 +63,8 @@ impl Context {
         let member = Member::current().inspect_err(|error| warn(error))?;
         let verbs = member.open(device.index)?;
         let attr = verbs.query_device()?;
+        let clock_start =
+            SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(verbs.now());
         let open = Open {
             command_fd: eventfd(0, EventfdFlags::CLOEXEC).map_err(io::Error::from)?,
             async_events: Doorbell::new(&Queue(&*verbs, Source::AsyncEvent))?,
@@ -74,7 +79,8 @@ impl Context {
         // All ones says that a `verbs_context` lies around it.
         c.context.abi_compat = ptr::without_provenance_mut(usize::MAX);
         let (c, open) = (UnsafeCell::new(c), UnsafeCell::new(Some(open)));
-        let context = Self { c, device, member, attr, handles: Mutex::default(), open };
+        let context =
+            Self { c, device, member, attr, clock_start, handles: Mutex::default(), open };
         let whole = Arc::into_raw(Arc::new(context)).cast_mut();
         Ok(whole.wrapping_byte_add(offset_of!(verbs_context, context)).cast())
     }

@@ -8,8 +8,10 @@ use verbsim_api::{Arm, CqFields, CqHandle, CqInit, Errno, Result};
 
 use super::completion::wc_of;
 use super::context::Context;
+use super::device::Family;
 use super::domain::Pd;
 use super::event::{Channel, Events};
+use super::mlx5;
 use super::object::{Kind, kind};
 use super::polling::{self, Polling};
 use crate::c::{
@@ -76,7 +78,7 @@ pub unsafe fn create(
         let cqe = int(verbs.cq_capacity(handle)?);
         channel.inspect(|channel| channel.add_cq());
 
-        let cq = Cq { handle, events, polling: Polling::new(verbs), _parent_domain };
+        let cq = Cq { handle, events, polling: Polling::default(), _parent_domain };
         let cq = cq.publish(context, |context, handle| {
             let (channel, cq_context, calls) =
                 (attr.channel, attr.cq_context, polling::calls(attr.wc_flags));
@@ -114,7 +116,13 @@ pub unsafe extern "C" fn create_cq_ex(
     attr: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
     // SAFETY: the caller's promise.
-    or_null(|| unsafe { create(Context::of(context)?, given(attr)?, CqFields::empty()) })
+    or_null(|| unsafe {
+        let context = Context::of(context)?;
+        if context.device.family == Family::Mlx5 {
+            mlx5::check_entry_size(None)?;
+        }
+        create(context, given(attr)?, CqFields::empty())
+    })
 }
 
 #[unsafe(no_mangle)]

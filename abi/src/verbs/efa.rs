@@ -19,7 +19,8 @@ use crate::c::{
     ibv_context, ibv_cq_ex, ibv_qp,
 };
 use crate::entry::{
-    check_mask, given, given_slice, invalid, or_errno, or_null, put_sized, required, unsupported,
+    check_mask, given, given_slice, guard, int, invalid, or_errno, or_null, put_sized, required,
+    unsupported,
 };
 
 /// Refuses a struct that ends before `least` bytes, which even the first version had.
@@ -50,6 +51,10 @@ unsafe fn given_sized<T: Default>(from: *const T, size: usize) -> Result<T> {
     Ok(value)
 }
 
+fn max_inline_data(context: &Context) -> u32 {
+    context.member.devices()[context.device.index].profile.max_inline_data
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn efadv_query_device(
     context: *mut ibv_context,
@@ -61,7 +66,7 @@ pub unsafe extern "C" fn efadv_query_device(
         let context = Context::of_family(context, Family::Efa)?;
         let size = check_size(size, offset_of!(efadv_device_attr, inline_buf_size_ex))?;
         let limits = &context.attr.limits;
-        let inline = context.member.devices()[context.device.index].profile.max_inline_data as u16;
+        let inline = max_inline_data(context) as u16;
         let rdma = c::EFADV_DEVICE_ATTR_CAPS_RDMA_READ | c::EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE;
         let attr = efadv_device_attr {
             comp_mask: 0,
@@ -78,6 +83,51 @@ pub unsafe extern "C" fn efadv_query_device(
         };
         put_sized(to, size, &attr)
     })
+}
+
+/// A request takes one slot whatever its shape, so any that the device allows gives the same depth.
+fn depth(context: &Context, asked: &c::efadv_sq_depth_attr) -> Result<c_int> {
+    let limits = &context.attr.limits;
+    check_mask(asked.comp_mask, 0, Errno::EINVAL)?;
+    check_mask(asked.flags, 0, Errno::EOPNOTSUPP)?;
+    if asked.max_send_sge > limits.max_sge
+        || asked.max_rdma_sge > limits.max_sge_rd
+        || asked.max_inline_data > max_inline_data(context)
+    {
+        return Err(invalid("the device takes no such request"));
+    }
+    Ok(int(limits.max_qp_wr))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn efadv_get_max_sq_depth(
+    context: *mut ibv_context,
+    attr: *mut c::efadv_sq_depth_attr,
+    size: u32,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let found = guard(|| unsafe {
+        let context = Context::of_family(context, Family::Efa)?;
+        depth(context, &given_sized(attr, check_size(size, size_of::<c::efadv_sq_depth_attr>())?)?)
+    });
+    found.unwrap_or_else(|errno| -errno.0)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn efadv_get_max_rq_depth(
+    context: *mut ibv_context,
+    attr: *mut c::efadv_rq_depth_attr,
+    size: u32,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let found = guard(|| unsafe {
+        let context = Context::of_family(context, Family::Efa)?;
+        let least = offset_of!(c::efadv_rq_depth_attr, max_recv_sge) + size_of::<u32>();
+        let c::efadv_rq_depth_attr { comp_mask, max_recv_sge: max_send_sge } =
+            given_sized(attr, check_size(size, least)?)?;
+        depth(context, &c::efadv_sq_depth_attr { comp_mask, max_send_sge, ..Default::default() })
+    });
+    found.unwrap_or_else(|errno| -errno.0)
 }
 
 /// The device has one number for each peer, however many handles name it.

@@ -13,7 +13,14 @@ use super::object::Kind;
 use super::qp::{Qp, QpLayout};
 use super::{cq, qp_create};
 use crate::c::{self, ibv_context, ibv_cq_ex, ibv_device, ibv_qp, ibv_qp_ex, mlx5dv_qp_ex};
-use crate::entry::{check_mask, given, guard, invalid, or_errno, or_null, required, unsupported};
+use crate::entry::{
+    check_mask, given, guard, invalid, or_errno, or_null, put, required, unsupported,
+};
+
+/// The bits after the point in a tick's length.
+const CLOCK_SHIFT: u32 = 23;
+/// For how many nanoseconds a `mlx5dv_clock_info` holds, well before its product overflows.
+const CLOCK_INFO_LIFE: u64 = 1 << (u64::BITS - 1 - CLOCK_SHIFT);
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mlx5dv_is_supported(device: *mut ibv_device) -> bool {
@@ -56,6 +63,9 @@ pub unsafe extern "C" fn mlx5dv_query_device(
             let looks_inside = attr.hash_fields.contains(HashFields::INNER);
             (*to).tunnel_offloads_caps = if looks_inside { tunnels } else { 0 };
         }
+        if answers(c::MLX5DV_CONTEXT_MASK_CLOCK_INFO_UPDATE) {
+            (*to).max_clock_info_update_nsec = CLOCK_INFO_LIFE;
+        }
         if answers(c::MLX5DV_CONTEXT_MASK_DC_ODP_CAPS) {
             (*to).dc_odp_caps = attr.odp.dc.bits();
         }
@@ -73,7 +83,38 @@ pub unsafe extern "C" fn mlx5dv_query_device(
     })
 }
 
-/// The size and padding of entries show only in a CQ's own memory, which no call hands out.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mlx5dv_get_clock_info(
+    context: *mut ibv_context,
+    to: *mut c::mlx5dv_clock_info,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    or_errno(|| unsafe {
+        let context = Context::of_family(context, Family::Mlx5)?;
+        let last_cycles = context.ticks()?;
+        let info = c::mlx5dv_clock_info {
+            nsec: context.wall_clock_at(last_cycles),
+            last_cycles,
+            frac: 0,
+            mult: ((1_000_000 << CLOCK_SHIFT) / context.attr.clock_khz) as u32,
+            shift: CLOCK_SHIFT,
+            mask: context.attr.timestamp_mask,
+        };
+        put(to, info)
+    })
+}
+
+/// The size of a CQ's entries, which `MLX5_CQE_SIZE` gives unless the caller does. It shows only in
+/// the CQ's own memory, which no call hands out, so it is only checked.
+pub fn check_entry_size(asked: Option<u16>) -> Result<()> {
+    let from_environment =
+        || Some(std::env::var("MLX5_CQE_SIZE").ok()?.trim().parse().unwrap_or(0));
+    match asked.or_else(from_environment) {
+        None | Some(64 | 128) => Ok(()),
+        Some(_) => Err(invalid("a CQ's entry has 64 or 128 bytes")),
+    }
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mlx5dv_create_cq(
     context: *mut ibv_context,
@@ -86,9 +127,7 @@ pub unsafe extern "C" fn mlx5dv_create_cq(
         let mask = if own.is_null() { 0 } else { (*own).comp_mask };
         let has = |bit| mask & bit != 0;
         check_mask(mask, (c::MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE << 1) - 1, Errno::EINVAL)?;
-        if has(c::MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE) && !matches!((*own).cqe_size, 64 | 128) {
-            return Err(invalid("an entry has 64 or 128 bytes"));
-        }
+        check_entry_size(has(c::MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE).then(|| (*own).cqe_size))?;
         let flags = if has(c::MLX5DV_CQ_INIT_ATTR_MASK_FLAGS) { (*own).flags } else { 0 };
         check_mask(flags, c::MLX5DV_CQ_INIT_ATTR_FLAGS_CQE_PAD, Errno::EINVAL)?;
         if flags != 0 || has(c::MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE) {

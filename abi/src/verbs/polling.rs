@@ -3,9 +3,8 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
 
-use verbsim_api::{CqFields, Errno, Result, Success, Verbs};
+use verbsim_api::{CqFields, Errno, Result, Success};
 
 use super::completion::{success_of, wc_of};
 use super::cq::{Cq, CqLayout};
@@ -14,25 +13,16 @@ use super::object::{Kind, Object};
 use crate::c::{self, efadv_cq, ibv_cq_ex, ibv_gid, ibv_poll_cq_attr, ibv_wc};
 use crate::entry::{check_mask, guard, lock, put, warn};
 
+#[derive(Default)]
 pub struct Polling {
     gate: Gate,
     current: Mutex<Current>,
-    /// When the device's clock stood at 0, since 1970.
-    clock_start: Duration,
 }
 
 #[derive(Default)]
 struct Current {
     wc: ibv_wc,
     success: Success,
-}
-
-impl Polling {
-    pub fn new(verbs: &dyn Verbs) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let clock_start = now.saturating_sub(verbs.now());
-        Self { gate: Gate::default(), current: Mutex::default(), clock_start }
-    }
 }
 
 /// Moves to the next completion, if there is one.
@@ -96,8 +86,7 @@ unsafe fn read<T: Default>(
 }
 
 fn wall_clock(cq: &Object<Cq>, current: &Current) -> u64 {
-    let since_start = cq.context.attr.time_between(0, current.success.timestamp.unwrap_or(0));
-    (cq.polling.clock_start + since_start.unwrap_or_default()).as_nanos() as u64
+    cq.context.wall_clock_at(current.success.timestamp.unwrap_or(0))
 }
 
 /// The calls of a CQ that was created with `wc_flags`.

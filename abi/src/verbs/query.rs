@@ -123,6 +123,21 @@ pub unsafe extern "C" fn query_device_ex(
     })
 }
 
+impl Context {
+    /// Reads the clock of completion timestamps.
+    pub(super) fn ticks(&self) -> Result<u64> {
+        match u128::from(self.attr.clock_khz) {
+            0 => Err(unsupported("the device has no clock")),
+            khz => Ok((self.verbs()?.now().as_nanos() * khz / 1_000_000) as u64),
+        }
+    }
+
+    /// A timestamp as nanoseconds since 1970.
+    pub(super) fn wall_clock_at(&self, ticks: u64) -> u64 {
+        (self.clock_start + self.attr.time_between(0, ticks).unwrap_or_default()).as_nanos() as u64
+    }
+}
+
 pub unsafe extern "C" fn query_rt_values(
     context: *mut ibv_context,
     values: *mut c::ibv_values_ex,
@@ -130,13 +145,9 @@ pub unsafe extern "C" fn query_rt_values(
     // SAFETY: the caller's promise.
     or_errno(|| unsafe {
         let (context, values) = (Context::of(context)?, &mut *required(values)?);
-        if context.attr.clock_khz == 0 {
-            return Err(unsupported("the device has no clock"));
-        }
+        let ticks = context.ticks()?;
         check_mask(values.comp_mask, c::IBV_VALUES_MASK_RAW_CLOCK, Errno::EINVAL)?;
         if values.comp_mask != 0 {
-            let nanos = context.verbs()?.now().as_nanos();
-            let ticks = nanos * u128::from(context.attr.clock_khz) / 1_000_000;
             // Despite its type, it holds a count of ticks.
             (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, ticks as _);
         }

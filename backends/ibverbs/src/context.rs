@@ -401,8 +401,10 @@ unsafe impl Verbs for HwContext {
     }
 
     unsafe fn connection_manager(&self) -> Result<Box<dyn verbsim_api::cm::Manager>> {
+        let tables = (1..=self.nic.port_count).filter_map(|port| self.query_gids(port).ok());
+        let gids = tables.flatten().filter(|entry| entry.gid_type == verbsim_api::GidType::ROCE_V2);
         // SAFETY: the context is open, and the caller drops the manager first.
-        unsafe { crate::cm::open(self.nic.raw) }
+        unsafe { crate::cm::open(self.nic.raw, gids.map(|entry| entry.gid.ip()).collect()) }
     }
 
     fn now(&self) -> Duration {

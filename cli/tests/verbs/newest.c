@@ -38,17 +38,22 @@ static void the_newest_calls_work_or_are_refused(void)
 	CHECK_EQ(ibv_query_comp_cntr_caps(s.context, &(struct ibv_comp_cntr_caps){}), EOPNOTSUPP);
 }
 
-static void efa_reports_no_interconnects(void)
+static void efa_answers_its_newest_queries(void)
 {
+	struct side s = open_side(0);
+	struct efadv_sq_depth_attr sends = { .max_send_sge = 2, .max_inline_data = 32 };
+	struct efadv_rq_depth_attr receives = { .max_recv_sge = 3 };
 	struct efadv_mr_attr attr = { .ic_id_validity = 7 };
 
-	CHECK_EQ(efadv_query_mr(open_side(0).mr, &attr, sizeof(attr)), 0);
+	CHECK_EQ(efadv_query_mr(s.mr, &attr, sizeof(attr)), 0);
 	CHECK_EQ(attr.ic_id_validity, 0);
+	CHECK_EQ(efadv_get_max_sq_depth(s.context, &sends, sizeof(sends)), 4096);
+	CHECK_EQ(efadv_get_max_rq_depth(s.context, &receives, sizeof(receives)), -EINVAL);
 }
 
 int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv,
 		CASE(the_newest_calls_work_or_are_refused),
-		CASE(efa_reports_no_interconnects));
+		CASE(efa_answers_its_newest_queries));
 }

@@ -38,6 +38,28 @@ static void mlx5_answers_only_what_it_is_asked_and_has(void)
 	MUST(mlx5dv_create_cq(context, &cq, &own));
 	own.cqe_size = 100;
 	CHECK_FAILS(mlx5dv_create_cq(context, &cq, &own), NULL, EINVAL);
+	setenv("MLX5_CQE_SIZE", "100", 1);
+	CHECK_FAILS(ibv_create_cq(context, 1, NULL, NULL, 0), NULL, EINVAL);
+}
+
+static void mlx5s_clock_info_agrees_with_a_completion(void)
+{
+	struct side s = open_side(0);
+	struct ibv_cq_init_attr_ex init = {
+		4, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	};
+	struct ibv_cq_ex *cq = MUST(ibv_create_cq_ex(s.context, &init));
+	struct mlx5dv_clock_info info;
+	int64_t converted;
+
+	CHECK_EQ(mlx5dv_get_clock_info(s.context, &info), 0);
+	s.cq = ibv_cq_ex_to_cq(cq);
+	post_empty_write(looped_qp(&s, 0));
+	while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){}) == ENOENT)
+		;
+	converted = mlx5dv_ts_to_ns(&info, ibv_wc_read_completion_ts(cq));
+	/* They differ by rounding. */
+	CHECK(llabs(converted - (int64_t)ibv_wc_read_completion_wallclock_ns(cq)) < 1000);
 }
 
 static void mlx5_refuses_its_own_operations(void)
@@ -110,6 +132,7 @@ int main(int argc, char **argv)
 	return RUN_CASE(argc, argv,
 		CASE(other_vendors_devices_are_refused),
 		CASE(mlx5_answers_only_what_it_is_asked_and_has),
+		CASE(mlx5s_clock_info_agrees_with_a_completion),
 		CASE(mlx5_refuses_its_own_operations),
 		CASE(efa_goes_by_the_stated_sizes),
 		CASE(a_plain_srd_qp_sends));

@@ -35,14 +35,18 @@ use objects::Objects;
 /// # Safety
 ///
 /// `context` must be open.
-pub unsafe fn open(context: *mut ibv_context) -> Result<Box<dyn Manager>> {
+pub unsafe fn open(
+    context: *mut ibv_context,
+    gid_addresses: Vec<IpAddr>,
+) -> Result<Box<dyn Manager>> {
     // SAFETY: the caller's promise; an open context keeps its device.
     let (transport, device) = unsafe { ((*(*context).device).transport_type, name_of(context)) };
     // EFA has no rdma_cm, and iWARP's moves QPs by other rules.
     if transport != c::ibv_transport_type::IBV_TRANSPORT_IB {
         return Err(unsupported("create_event_channel"));
     }
-    let manager = HwManager { device, objects: Mutex::default(), reactor: Reactor::default() };
+    let manager =
+        HwManager { device, gid_addresses, objects: Mutex::default(), reactor: Reactor::default() };
     match manager.create_channel() {
         Ok(channel) => manager.destroy_channel(channel)?,
         Err(error) if matches!(error.errno(), Errno::ENOENT | Errno::ENODEV) => {
@@ -64,6 +68,8 @@ unsafe fn name_of(context: *mut ibv_context) -> String {
 
 struct HwManager {
     device: String,
+    /// The addresses in its GID tables at the start. A simulated device's are on no interface.
+    gid_addresses: Vec<IpAddr>,
     /// Held across each call: reading an event writes to its id, and librdmacm does not lock that.
     objects: Mutex<Objects>,
     reactor: Reactor,
@@ -124,7 +130,15 @@ unsafe fn binding_of(id: *mut rdma_cm_id) -> Result<Option<Binding>> {
 impl Manager for HwManager {
     /// IPoIB addresses show in no GID table, so the kernel is asked about each of the machine's.
     fn addresses(&self, port: u8) -> Result<Vec<IpAddr>> {
-        let (candidates, channel) = (address::of_this_machine()?, self.create_channel()?);
+        let mut candidates = address::of_this_machine()?;
+        for ip in &self.gid_addresses {
+            if !candidates.contains(ip) {
+                candidates.push(*ip);
+            }
+        }
+        // A loopback address may lead to a device, but rdma_cm takes it for a wildcard.
+        candidates.retain(|ip| !ip.is_loopback());
+        let channel = self.create_channel()?;
         let is_ours = |bound: Binding| bound.name == self.device && bound.port == port;
         let found = candidates
             .into_iter()

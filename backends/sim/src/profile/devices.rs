@@ -25,6 +25,7 @@ const COMMON_CAPS: DeviceCaps = DeviceCaps::BAD_PKEY_CNTR
     .union(DeviceCaps::BAD_QKEY_CNTR)
     .union(DeviceCaps::CHANGE_PHY_PORT)
     .union(DeviceCaps::PORT_ACTIVE_EVENT)
+    .union(DeviceCaps::SYS_IMAGE_GUID)
     .union(DeviceCaps::RC_RNR_NAK_GEN)
     .union(WINDOW_CAPS);
 const ETHERNET_CAPS: DeviceCaps = DeviceCaps::RAW_IP_CSUM
