@@ -1,7 +1,7 @@
 //! What every entry point does at the border with C: the return conventions, and its arguments.
 //!
-//! "The caller's promise", in this crate, is that each pointer is null or what the function's manual
-//! page asks for, and that no other thread destroys an object during a call on it.
+//! "The caller's promise", in this crate, is that each pointer is null or what the function's
+//! manual page asks for, and that no other thread destroys an object during a call on it.
 
 use std::ffi::{c_char, c_int};
 use std::io::Write;

@@ -73,6 +73,10 @@ cases! { posting:
     a_rule_is_read_from_packed_specs,
 }
 
+cases! { allocation:
+    posting_and_polling_do_not_allocate,
+}
+
 cases! { vendors:
     other_vendors_devices_are_refused on ["rxe"],
     mlx5_answers_only_what_it_is_asked_and_has,

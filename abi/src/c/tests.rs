@@ -29,7 +29,8 @@ const NEWER: &[&str] = &[
     "ibv_mr_init_attr", "efadv_mr_attr", "ibv_port_attr.active_speed_ex", "ibv_qp_ex.wr_flush",
     "verbs_context.free_buf", "verbs_context.alloc_buf", "verbs_context.dm_export_dmabuf_fd",
     "verbs_context.reg_mr_ex", "verbs_context.dealloc_dmah", "verbs_context.alloc_dmah",
-    "mlx5dv_context_attr.fds", "mlx5dv_context.max_dc_rd_atom", "mlx5dv_context.max_dc_init_rd_atom",
+    "mlx5dv_context_attr.fds", "mlx5dv_context.max_dc_rd_atom",
+    "mlx5dv_context.max_dc_init_rd_atom",
     "mlx5dv_context.reg_c0", "mlx5dv_context.ooo_recv_wrs_caps",
     "efadv_device_attr.inline_buf_size_ex", "efadv_qp_init_attr.flags", "efadv_qp_init_attr.sl",
     "efadv_qp_init_attr.reserved", "efadv_qp_init_attr.wr_flags", "efadv_cq_init_attr.flags",
@@ -79,13 +80,16 @@ fn constants() -> Vec<(String, i128)> {
     macro_rules! add {
         ($($flags:ident: $prefix:literal),*) => {$(
             let flags = api::$flags::all();
-            all.extend(flags.iter_names().map(|(name, bit)| ([$prefix, name].concat(), bit.bits().into())));
+            for (name, bit) in flags.iter_names() {
+                all.push(([$prefix, name].concat(), bit.bits().into()));
+            }
         )*};
     }
     add! {
-        Access: "IBV_ACCESS_", QpMask: "IBV_QP_", SendOps: "IBV_QP_EX_WITH_", SendFlags: "IBV_SEND_",
-        WcFlags: "IBV_WC_", HashFields: "IBV_RX_HASH_", OdpOps: "IBV_ODP_SUPPORT_",
-        WqFlags: "IBV_WQ_FLAGS_", RawPacketCaps: "IBV_RAW_PACKET_CAP_", FlowFlags: "IBV_FLOW_ATTR_FLAGS_"
+        Access: "IBV_ACCESS_", QpMask: "IBV_QP_", SendOps: "IBV_QP_EX_WITH_",
+        SendFlags: "IBV_SEND_", WcFlags: "IBV_WC_", HashFields: "IBV_RX_HASH_",
+        OdpOps: "IBV_ODP_SUPPORT_", WqFlags: "IBV_WQ_FLAGS_",
+        RawPacketCaps: "IBV_RAW_PACKET_CAP_", FlowFlags: "IBV_FLOW_ATTR_FLAGS_"
     }
     all
 }

@@ -154,7 +154,8 @@ operations! {
     write(rkey: u32, addr: u64) => Wr::write(SgList::empty(), at(rkey, addr));
     write_imm(rkey: u32, addr: u64, imm: u32) =>
         Wr::write(SgList::empty(), at(rkey, addr)).with_imm(u32::from_be(imm));
-    fetch_add(rkey: u32, addr: u64, add: u64) => Wr::fetch_add(SgList::empty(), at(rkey, addr), add);
+    fetch_add(rkey: u32, addr: u64, add: u64) =>
+        Wr::fetch_add(SgList::empty(), at(rkey, addr), add);
     compare_swap(rkey: u32, addr: u64, compare: u64, swap: u64) =>
         Wr::compare_swap(SgList::empty(), at(rkey, addr), compare, swap);
     flush(rkey: u32, addr: u64, len: usize, placement: u8, level: u8) => Wr::flush(

@@ -156,7 +156,7 @@ pub unsafe extern "C" fn ibv_rereg_mr(
     let moves = flags & c::IBV_REREG_MR_CHANGE_TRANSLATION != 0;
     let changes_pd = flags & c::IBV_REREG_MR_CHANGE_PD != 0;
     let changes_access = flags & c::IBV_REREG_MR_CHANGE_ACCESS != 0;
-    // What libibverbs refuses by itself has a code of its own, which says that the region is intact.
+    // What libibverbs itself refuses has its own code, which says that the region is intact.
     let mut code = c::IBV_REREG_MR_ERR_INPUT;
     // SAFETY: the caller's promise.
     let changed = guard(|| unsafe {

@@ -322,7 +322,7 @@ static struct ibv_qp *raw_qp(struct side *s)
 	return qp;
 }
 
-/* The extended IPv4 spec is all that the Rust backend uses, and it always sets `size`. */
+/* It has the plain IPv4 spec and no `size`, which the conformance suite never tries. */
 static void a_rule_is_read_from_packed_specs(void)
 {
 	struct side s = open_side(0), sender = open_side(0);
