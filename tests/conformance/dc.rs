@@ -45,6 +45,14 @@ async fn test_dc_atomic(net: Net) -> Result<()> {
     game.atomic_traffic(Opcode::ATOMIC_CMP_AND_SWP, depth).await
 }
 
+#[verbsim::test(needs(dc))]
+async fn every_srq_has_a_number_of_its_own(net: Net) -> Result<()> {
+    let pd = net.host(0)?.alloc_pd()?;
+    let (first, second) = (pd.create_srq(1, 1)?, pd.create_srq(1, 1)?);
+    assert_ne!(first.number()?, second.number()?);
+    Ok(())
+}
+
 #[verbsim::test(needs(dc, ah_mapping))]
 async fn test_dc_ah_to_qp_mapping(net: Net) -> Result<()> {
     let game = Game::new(&net, dc(SendOps::SEND))?;

@@ -267,7 +267,7 @@ pub unsafe trait Verbs: Send + Sync {
         unsupported("query_srq")
     }
 
-    /// An XRC SRQ's number.
+    /// An XRC SRQ's number. On a device with DC, every SRQ has one.
     unsafe fn srq_number(&self, _srq: SrqHandle) -> Result<Srqn> {
         unsupported("get_srq_num")
     }

@@ -107,7 +107,7 @@ refusals! {
     EAGAIN NoDomainYet => "the file has no XRC domain, and none was to be created",
     EINVAL DomainExists => "the file has an XRC domain already",
     EINVAL NoSuchTarget { qpn: Qpn } => "the XRC domain has no target QP {qpn}",
-    EINVAL NotAnXrcSrq => "only an XRC SRQ has a number",
+    EINVAL NotAnXrcSrq => "on this device only an XRC SRQ has a number",
 
     EINVAL NotAGroup { gid: Gid } => "{gid} is no multicast address",
     EINVAL NotAGroupLid { lid: Lid } => "LID {lid} is not from 0xc000 to 0xfffe, as a group's is",

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use verbsim_api::{
-    AsyncEvent, CqHandle, DeviceCaps, EventKind, PdHandle, PostError, Recv, Result, SrqAttr,
-    SrqChange, SrqHandle, SrqInit, Srqn, Subject, Tag, XrcdHandle,
+    AsyncEvent, CqHandle, DeviceCaps, EventKind, PdHandle, PostError, QpType, Recv, Result,
+    SrqAttr, SrqChange, SrqHandle, SrqInit, Srqn, Subject, Tag, XrcdHandle,
 };
 
 use super::cause::Refusal;
@@ -43,6 +43,7 @@ pub(super) struct Srq {
     /// What its keys are checked against.
     pub domain: PdHandle,
     pub xrc: Option<XrcSrq>,
+    number: Option<Srqn>,
     pub queue: RecvQueue,
     pub qps: usize,
     attr: SrqAttr,
@@ -54,7 +55,6 @@ pub(super) struct Srq {
 pub(super) struct XrcSrq {
     pub xrcd: XrcdHandle,
     pub cq: CqHandle,
-    number: Srqn,
 }
 
 impl Core {
@@ -105,15 +105,18 @@ impl Nic {
             core.xrcds[xrcd].users += 1;
         }
         core.pds[pd].users += 1;
-        let xrc = init.xrc.map(|(xrcd, cq)| XrcSrq { xrcd, cq, number: core.fresh_srqn() });
+        let xrc = init.xrc.map(|(xrcd, cq)| XrcSrq { xrcd, cq });
+        // mlx5 numbers every SRQ, since it cannot tell which will serve a DCT.
+        let is_numbered = xrc.is_some() || core.profile.has_qp_type(QpType::DCT);
+        let number = is_numbered.then(|| core.fresh_srqn());
         let (queue, tag) = (RecvQueue::default(), init.tag);
-        let handle = core.srqs.insert(Srq { pd, domain, xrc, queue, qps: 0, attr, tag });
-        core.srq_numbers.extend(xrc.map(|xrc| (xrc.number, handle)));
+        let handle = core.srqs.insert(Srq { pd, domain, xrc, number, queue, qps: 0, attr, tag });
+        core.srq_numbers.extend(number.map(|number| (number, handle)));
         Ok(handle)
     }
 
     pub fn srq_number(&self, srq: SrqHandle) -> Result<Srqn> {
-        Ok(self.core.srqs.get(srq)?.xrc.ok_or(Refusal::NotAnXrcSrq)?.number)
+        Ok(self.core.srqs.get(srq)?.number.ok_or(Refusal::NotAnXrcSrq)?)
     }
 
     pub fn modify_srq(&mut self, handle: SrqHandle, change: &SrqChange) -> Result<()> {
@@ -142,9 +145,11 @@ impl Nic {
     pub fn destroy_srq(&mut self, handle: SrqHandle) -> Result<()> {
         let core = &mut self.core;
         check_unused("SRQ", core.srqs.get(handle)?.qps, "QPs")?;
-        let Srq { pd, xrc, .. } = core.srqs.remove(handle)?;
-        if let Some(XrcSrq { xrcd, cq, number }) = xrc {
+        let Srq { pd, xrc, number, .. } = core.srqs.remove(handle)?;
+        if let Some(number) = number {
             core.srq_numbers.remove(&number);
+        }
+        if let Some(XrcSrq { xrcd, cq }) = xrc {
             core.xrcds[xrcd].users -= 1;
             let cq = &mut core.cqs[cq];
             cq.other_users -= 1;
