@@ -76,13 +76,13 @@ async fn a_qp_keeps_alive_all_that_it_uses(net: Net) -> Result<()> {
 #[verbsim::test(needs(rc))]
 async fn dropping_a_region_under_a_posted_request_fails_the_request(net: Net) -> Result<()> {
     let (client, server) = net.rc_pair()?;
-    let (outbox, inbox) =
-        (client.region(64, Access::empty())?, server.region(64, Access::LOCAL_WRITE)?);
+    let outbox = client.region(64, Access::empty())?;
     client.qp.post(Wr::send(outbox.slice(..)).id(1))?;
     stays_empty(&client.cq).await?;
     drop(outbox);
-    server.qp.post_recv(Recv::new(inbox.slice(..)))?;
-    fails(&client.cq, 1, Status::LOC_PROT_ERR).await
+    // No receive is posted: a retry that left before the drop could fill it.
+    fails(&client.cq, 1, Status::LOC_PROT_ERR).await?;
+    stays_empty(&server.cq).await
 }
 
 #[verbsim::test(needs(rc))]
