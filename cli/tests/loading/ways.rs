@@ -52,9 +52,9 @@ fn linked_with_a_provider_that_is_not_replaced() {
 #[ignore = "needs RDMA_CORE_PREFIX"]
 fn linked_with_rdma_core_65_and_its_other_providers() {
     let library = support::newest_rdma_core().join("lib").display().to_string();
-    let search = format!("-Wl,-L{library},--disable-new-dtags,-rpath,{library},--no-as-needed");
+    let search = format!("-Wl,--disable-new-dtags,-rpath,{library},--no-as-needed");
     runs(&support::compile_for_newest(LINKED), &[]);
-    runs(&linked_with(&[&search, "-lmlx4", "-lhns", "-lmana"]), &[]);
+    runs(&linked_with(&[&format!("-L{library}"), &search, "-lmlx4", "-lhns", "-lmana"]), &[]);
 }
 
 #[test]

@@ -29,7 +29,9 @@ ERRORS = ("Completion with error", "Couldn't", "Failed", "Unable")
 def cases():
     for operation, transports in TRANSPORTS.items():
         for tool in (f"ib_{operation}_bw", f"ib_{operation}_lat"):
-            for flags in ("", "-R", "--odp", *(f"-c {transport}" for transport in transports)):
+            # perftest itself refuses ODP for atomics.
+            paged = () if operation == "atomic" else ("--odp",)
+            for flags in ("", "-R", *paged, *(f"-c {transport}" for transport in transports)):
                 yield _case(tool, flags, "mlx5-roce" if flags == "-c DC" else "roce")
             yield _case(tool, "", "mlx5-ib")
     for flags in ("-e", "-b -q 4", "--use-srq", "-R -c UD"):

@@ -60,7 +60,8 @@ def _connection_manager(source):
             ("rping -V -q", "-q", "127.0.0.1"),
         ):
             common = f"-V -v -C 10 {flags} -p {{port}}"
-            client = Program(f"rping -c {common} -a {address}", ("^ping data: rdma-ping-9: ",), ("mismatch",))
+            last_ping = ("^ping data: rdma-ping-9: ",)
+            client = Program(f"rping -c {common} -a {address}", last_ping, never=("mismatch",))
             server = Program(f"rping -s {common}", ("^server ping data: rdma-ping-9: ",))
             yield pair(name, client, server, profile, quick=True)
 
