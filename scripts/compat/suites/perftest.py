@@ -34,7 +34,7 @@ def cases():
             for flags in ("", "-R", *paged, *(f"-c {transport}" for transport in transports)):
                 yield _case(tool, flags, "mlx5-roce" if flags == "-c DC" else "roce")
             yield _case(tool, "", "mlx5-ib")
-    for flags in ("-e", "-b -q 4", "--use-srq", "-R -c UD"):
+    for flags in ("-e", "-b", "--use-srq", "-R -c UD"):
         yield _case("ib_send_bw", flags, "roce")
     for tool in ("ib_send_bw", "ib_send_lat", "ib_read_bw"):
         yield _case(tool, "-c SRD -x 0 -s 4096", "efa")
