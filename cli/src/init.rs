@@ -10,6 +10,10 @@ use std::ptr::null_mut;
 
 use rustix::process::{Pid, WaitOptions, getpid, wait};
 
+/// A terminal sends these to the whole process group, and its hang-up only to the session's leader.
+const FROM_A_TERMINAL: [libc::c_int; 6] =
+    [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGWINCH];
+
 /// As process 1, returns only in a child, for which it then passes on signals and the exit status.
 /// The process must have one thread.
 pub fn step_aside() -> io::Result<()> {
@@ -47,8 +51,8 @@ fn supervise(program: libc::pid_t, signals: &libc::sigset_t) -> i32 {
         // SAFETY: `about` has room for what the call writes, and zeros are a valid value.
         let (signal, about) =
             unsafe { (libc::sigwaitinfo(signals, about.as_mut_ptr()), about.assume_init()) };
-        // A terminal sends its signals to the program too.
-        if signal > 0 && signal != libc::SIGCHLD && about.si_code != libc::SI_KERNEL {
+        let has_it_too = about.si_code == libc::SI_KERNEL && FROM_A_TERMINAL.contains(&signal);
+        if signal > 0 && signal != libc::SIGCHLD && !has_it_too {
             // SAFETY: it takes no pointer.
             unsafe { libc::kill(program, signal) };
         }

@@ -42,8 +42,7 @@ pub fn main(suite: &Test) -> ExitCode {
     let (indices, settings) =
         (0..devices.len(), Settings { devices, privileged: true, ..Settings::default() });
     let ticket = verbsim_shm::enter(None, Some(&settings)).unwrap();
-    let join =
-        |_| Member::join(ticket.variable().1, |_| Ok(verbsim::sim::remote::trusted_memory()));
+    let join = |_| Member::new(ticket.variable().1, |_| Ok(verbsim::sim::remote::trusted_memory()));
     let members: Arc<[Member]> = (0..MEMBERS).map(join).collect::<Result<_>>().unwrap();
     let devices = indices.map(|index| Arc::new(Spread { members: members.clone(), index }) as _);
     suite.main_with(Some(("shm", devices.collect())))

@@ -1,4 +1,5 @@
-//! Hooks on the libc calls that take pages away. `verbsim_hook_NAME` is exported as `NAME`.
+//! Hooks on the libc calls that take pages away, and on `_exit`. `verbsim_hook_NAME` is exported as
+//! `NAME`.
 //!
 //! They run in every process, inside allocators and before constructors. An allocator may map
 //! memory while it holds a lock that `dlsym` would need, so until our constructor has looked up the
@@ -83,6 +84,7 @@ hooks! {
     |next| calls::shmdt(start, next);
 }
 
+static EXIT: Next = Next::new(c"_exit");
 static FREE: Next = Next::new(c"free");
 static REALLOC: Next = Next::new(c"realloc");
 /// Other allocators give pages back through the calls above, and lay their blocks out otherwise.
@@ -92,7 +94,7 @@ static HEAP_IS_GLIBCS: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn look_up_all() {
-        SYSTEM_CALLS.iter().for_each(|next| _ = next.find());
+        SYSTEM_CALLS.iter().chain([&&EXIT]).for_each(|next| _ = next.find());
         let (frees, reallocates) = (FREE.is_glibcs(), REALLOC.is_glibcs());
         HEAP_IS_GLIBCS.store(frees && reallocates, Ordering::Relaxed);
     }
@@ -130,4 +132,23 @@ unsafe extern "C" fn verbsim_hook_realloc(block: Address, size: usize) -> Addres
             }
         }
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn verbsim_hook__exit(status: c_int) -> ! {
+    verbsim_shm::before_exit();
+    // SAFETY: `_exit` has this type, and the system call takes no pointer.
+    unsafe {
+        match transmute::<Address, Option<extern "C" fn(c_int) -> !>>(EXIT.known()) {
+            Some(next) => next(status),
+            None => loop {
+                libc::syscall(libc::SYS_exit_group, status);
+            },
+        }
+    }
+}
+
+#[unsafe(export_name = "verbsim_hook__Exit")]
+extern "C" fn exit_by_its_iso_name(status: c_int) -> ! {
+    verbsim_hook__exit(status)
 }

@@ -10,7 +10,7 @@ use verbsim_api::{Errno, Error, Result};
 use crate::line::Line;
 use crate::protocol::Role;
 use crate::socket::{self, Socket};
-use crate::{Settings, hub};
+use crate::{Settings, hub, process};
 
 pub(crate) const VARIABLE: &str = "VERBSIM_FABRIC";
 const LONGEST_NAME: usize = 64;
@@ -19,8 +19,6 @@ const TRIES: u32 = 500;
 /// Settings may clash only because the hub has yet to hear that its last command has ended.
 const TRIES_AFTER_A_CLASH: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(10);
-/// Descriptors for the ticket, above those that programs and scripts choose for themselves.
-const HIGH_DESCRIPTORS: [i32; 3] = [700, 100, 10];
 
 /// A place in a fabric. The fabric lasts while this process, or one that it starts, does.
 pub struct Ticket {
@@ -80,9 +78,7 @@ fn try_entering(address: &str, role: &Role) -> Result<OwnedFd> {
         connected => connected?,
     });
     line.introduce::<()>(role)?;
-    let copy = |&least: &i32| rustix::io::fcntl_dupfd_cloexec(&line, least).ok();
-    let hold =
-        HIGH_DESCRIPTORS.iter().find_map(copy).ok_or(io::Error::from(rustix::io::Errno::MFILE))?;
+    let hold = process::high_copy(&line).map_err(io::Error::from)?;
     rustix::io::fcntl_setfd(&hold, rustix::io::FdFlags::empty()).map_err(io::Error::from)?;
     Ok(hold)
 }

@@ -5,6 +5,7 @@
 //! hands out QP numbers and rings, runs rdma_cm, and tells the others when a member has ended.
 #![cfg(target_os = "linux")]
 
+mod attachment;
 mod entry;
 mod hub;
 mod line;
@@ -23,7 +24,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use entry::{Ticket, enter};
 pub use hub::{is_hub, serve};
-pub use member::{DeviceInfo, Member};
+pub use member::{DeviceInfo, Member, OpenMemory, before_exit};
 pub use settings::{DeviceSettings, Settings};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

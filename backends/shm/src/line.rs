@@ -24,6 +24,12 @@ impl Line {
         Self { socket, turn: Mutex::new(()) }
     }
 
+    pub fn connect(address: &str) -> Result<Self> {
+        Socket::connect(address).map(Self::new).map_err(|error| {
+            Error::new(Errno::ENODEV, format!("cannot reach fabric {address:?}: {error}"))
+        })
+    }
+
     /// `ENODEV` if the hub ends first.
     pub fn introduce<T: DeserializeOwned>(&self, role: &Role) -> Result<(T, Option<OwnedFd>)> {
         let (version, _) = self.exchange::<String>(&VERSION)?;

@@ -1,22 +1,22 @@
-//! This process's part of the fabric.
+//! A process's way into the fabric.
 
-use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
-use rustix::thread::CapabilitySet;
 use verbsim_api::{Device as _, Errno, Error, Result, Verbs, cm};
-use verbsim_sim::Profile;
-use verbsim_sim::remote::{HostMemory, Node, Rest};
+use verbsim_sim::remote::HostMemory;
+use verbsim_sim::{Fabric, Profile};
 
+use crate::attachment::Attachment;
 use crate::entry::VARIABLE;
 use crate::line::Line;
-use crate::protocol::{Request, Role, Welcome};
-use crate::shared::{Arena, Bell, Bells};
-use crate::socket::Socket;
-use crate::uplink::Links;
+use crate::protocol::Role;
+use crate::topology::Topology;
 use crate::{lock, memory, process};
 
-pub(crate) type Slot = Mutex<Option<&'static Arc<Member>>>;
+pub(crate) type Slot = Mutex<Option<Arc<Member>>>;
+
+/// Gives the way to the process's memory. It is told whether to enforce `RLIMIT_MEMLOCK`.
+pub type OpenMemory = fn(bool) -> Result<Box<dyn HostMemory>>;
 
 /// A device of the fabric.
 #[derive(Clone, Debug)]
@@ -29,64 +29,41 @@ pub struct DeviceInfo {
     pub profile: Profile,
 }
 
-/// This process's part of the fabric.
+/// A process's way into the fabric. It has threads and descriptors only while something is open.
 pub struct Member {
     generation: u32,
+    address: String,
+    open_memory: OpenMemory,
     devices: Vec<DeviceInfo>,
-    line: Arc<Line>,
-    arena: Arc<Arena>,
-    bell: Bell,
-    node: Arc<Node>,
-    /// How many of its two threads run. A process that only lists devices gets none.
-    threads: Mutex<usize>,
+    attachment: Mutex<Weak<Attachment>>,
 }
 
 impl Member {
-    /// Joins the fabric on first use, and again in the child of a `fork`.
+    /// This process's. The child of a `fork` gets a new one.
     pub fn current() -> Result<Arc<Self>> {
         let mut slot = lock(process::slot());
-        if let Some(member) = *slot {
+        if let Some(member) = &*slot {
             return Ok(Arc::clone(member));
         }
         let address = std::env::var(VARIABLE).map_err(|_| {
             Error::new(Errno::ENODEV, format!("{VARIABLE} is not set; `verbsim run` sets it"))
         })?;
-        let member = &*Box::leak(Box::new(Arc::new(Self::join(&address, memory::open)?)));
-        process::close_in_children([member.line.as_fd(), member.arena.as_fd()]);
+        let member = Arc::new(Self::new(&address, memory::open)?);
+        process::at_exit(before_exit);
         Ok(Arc::clone(slot.insert(member)))
     }
 
-    /// Joins the fabric at `address`, for as long as the process lives. `open_memory` is told whether to enforce `RLIMIT_MEMLOCK`.
-    pub fn join(
-        address: &str,
-        open_memory: impl FnOnce(bool) -> Result<Box<dyn HostMemory>>,
-    ) -> Result<Self> {
-        let socket = Socket::connect(address).map_err(|error| {
-            Error::new(Errno::ENODEV, format!("cannot reach fabric {address:?}: {error}"))
-        })?;
-        let line = Arc::new(Line::new(socket));
-        let (Welcome { id, bell, topology, uptime }, file) = line.introduce(&Role::Member)?;
-        let file = file.ok_or(std::io::Error::from(rustix::io::Errno::MFILE))?;
-        let arena = Arc::new(Arena::from(file));
-        let bells = Bells::map(&arena)?;
-        let bell = bells.get(bell);
-        let links = Links::new(Arc::clone(&line), Arc::clone(&arena), bells, bell.clone());
-
-        let settings = &topology.settings;
-        let builder = settings.builder(CapabilitySet::NET_RAW).seed(id.0);
-        let memory = open_memory(settings.enforces_memlock)?;
-        let node = Node::new((&builder, &topology.devices()?), uptime, memory, Box::new(links))?;
-        let mut devices = Vec::new();
-        for (device, settings) in node.devices().iter().zip(&settings.devices) {
-            let (guid, profile) = (device.open()?.query_device()?.node_guid, &settings.profile);
-            devices.push(DeviceInfo {
-                name: settings.name.clone(),
-                guid,
-                profile: Profile::named(profile)?,
-            });
+    /// One more for the fabric at `address`, which takes it for another process.
+    pub fn new(address: &str, open_memory: OpenMemory) -> Result<Self> {
+        let (topology, _) = Line::connect(address)?.introduce::<Topology>(&Role::Visitor)?;
+        let (host, mut devices) = (Fabric::new(0).add_host("host"), Vec::new());
+        for (config, settings) in topology.devices()?.into_iter().zip(topology.settings.devices) {
+            let guid = host.add_device(config)?.open()?.query_device()?.node_guid;
+            let profile = Profile::named(&settings.profile)?;
+            devices.push(DeviceInfo { name: settings.name, guid, profile });
         }
-        let (generation, node, threads) = (process::generation(), Arc::new(node), Mutex::new(0));
-        Ok(Self { generation, devices, line, arena, bell, node, threads })
+        let (generation, address) = (process::generation(), address.to_owned());
+        Ok(Self { generation, address, open_memory, devices, attachment: Mutex::default() })
     }
 
     /// The fabric's devices. Every process sees the same, in the same order.
@@ -96,13 +73,14 @@ impl Member {
 
     /// Opens a context on the device at `index`.
     pub fn open(&self, index: usize) -> Result<Box<dyn Verbs>> {
-        let device = self.node.devices().get(index).ok_or(Error::from_errno(Errno::ENODEV))?;
-        self.start().and_then(|()| device.open())
+        let attachment = self.attach()?;
+        attachment.node().open(index, Arc::clone(&attachment) as _)
     }
 
     /// The machine's rdma_cm, for all of its devices. Dropping it destroys its ids and channels.
     pub fn connection_manager(&self) -> Result<Box<dyn cm::Manager>> {
-        self.start().map(|()| self.node.connection_manager())
+        let attachment = self.attach()?;
+        Ok(attachment.node().connection_manager(Arc::clone(&attachment) as _))
     }
 
     /// Whether this is the child of a `fork`, and the member its parent's. Nothing that came from
@@ -111,35 +89,24 @@ impl Member {
         self.generation != process::generation()
     }
 
-    fn start(&self) -> Result<()> {
-        let mut threads = lock(&self.threads);
-        if *threads == 0 {
-            self.line.ask::<()>(&Request::Attend)?;
-            let (node, bell) = (Arc::clone(&self.node), self.bell.clone());
-            process::spawn_deaf("verbsim-nic", move || serve(&node, &bell))?;
-            *threads += 1;
-        }
-        if *threads == 1 {
-            let (line, bell) = (Arc::clone(&self.line), self.bell.clone());
-            process::spawn_deaf("verbsim-hub", move || {
-                line.wait_for_hang_up();
-                // Asking for the notices then shows that the hub has gone.
-                bell.post();
-            })?;
-            *threads += 1;
-        }
-        Ok(())
+    fn attach(&self) -> Result<Arc<Attachment>> {
+        let mut current = lock(&self.attachment);
+        let attachment = match current.upgrade() {
+            Some(attachment) => attachment,
+            None => Arc::new(Attachment::new(&self.address, self.open_memory)?),
+        };
+        *current = Arc::downgrade(&attachment);
+        Ok(attachment)
     }
 }
 
-/// The device's work, while the program is not polling.
-fn serve(node: &Node, bell: &Bell) {
-    loop {
-        bell.reset();
-        match node.serve() {
-            Rest::Not => {}
-            Rest::For(longest) => bell.sleep(Some(longest)),
-            Rest::UntilWoken => bell.sleep(None),
-        }
+/// Lets this process's devices answer what has reached them. A program may see a write land and
+/// exit at once, and a NIC has acknowledged it by then. It is safe in a signal handler.
+pub extern "C" fn before_exit() {
+    let attachment = || {
+        process::existing_slot()?.try_lock().ok()?.as_ref()?.attachment.try_lock().ok()?.upgrade()
+    };
+    if let Some(attachment) = attachment() {
+        attachment.finish_answering();
     }
 }

@@ -38,6 +38,8 @@ impl From<Failure> for Error {
 pub(crate) enum Role {
     /// A command, which keeps the fabric alive, and sets it up if it is the first.
     Command(Option<Settings>),
+    /// It gets the [`Topology`], and that is all.
+    Visitor,
     /// It gets a [`Welcome`], with the fabric's memory.
     Member,
 }
@@ -53,8 +55,6 @@ pub(crate) struct Welcome {
 /// What a member asks.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// It is about to have QPs, and wants the registry's news.
-    Attend,
     Registry(Question),
     /// For a [`Way`] to the member that has this block, if another has.
     Reach(Block),

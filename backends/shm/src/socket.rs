@@ -9,10 +9,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType, UCred,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::process::{Descriptor, peer_of};
 
 const LONGEST_MESSAGE: usize = 1 << 20;
 
@@ -31,33 +34,34 @@ pub(crate) fn listen(address: &str) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-pub(crate) struct Socket(OwnedFd);
+pub(crate) struct Socket(Descriptor);
 
 impl Socket {
     pub fn connect(address: &str) -> io::Result<Self> {
-        let (socket, name) = (new_socket()?, abstract_name(address)?);
+        let (socket, name) = (Descriptor::hidden(new_socket()?)?, abstract_name(address)?);
         retry_on_intr(|| net::connect(&socket, &name))?;
         Self::if_own(socket)
     }
 
     pub fn accept(listener: BorrowedFd<'_>) -> io::Result<Self> {
-        Self::if_own(retry_on_intr(|| net::accept_with(listener, SocketFlags::CLOEXEC))?)
+        Self::if_own(retry_on_intr(|| net::accept_with(listener, SocketFlags::CLOEXEC))?.into())
     }
 
     /// Abstract sockets have no permissions, so both ends check.
-    fn if_own(socket: OwnedFd) -> io::Result<Self> {
+    fn if_own(socket: Descriptor) -> io::Result<Self> {
         let socket = Self(socket);
-        match socket.peer()?.uid {
-            uid if uid == rustix::process::geteuid() => Ok(socket),
+        match peer_of(socket.as_fd())?.uid {
+            uid if uid == rustix::process::geteuid().as_raw() => Ok(socket),
             uid => {
-                let cause = format!("it belongs to user {}", uid.as_raw());
+                let cause = format!("it belongs to user {uid}");
                 Err(io::Error::new(io::ErrorKind::PermissionDenied, cause))
             }
         }
     }
 
-    pub fn peer(&self) -> io::Result<UCred> {
-        Ok(net::sockopt::socket_peercred(&self.0)?)
+    /// Readable once the peer's process has ended. Old kernels and other PID namespaces give none.
+    pub fn peer_process(&self) -> Option<OwnedFd> {
+        pidfd_open(Pid::from_raw(peer_of(self.as_fd()).ok()?.pid)?, PidfdFlags::empty()).ok()
     }
 
     pub fn send(&self, message: &impl Serialize, file: Option<BorrowedFd<'_>>) -> io::Result<()> {

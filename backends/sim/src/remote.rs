@@ -2,7 +2,8 @@
 
 pub use crate::fabric::process_memory::{Guard, map_file};
 pub use crate::fabric::remote::{
-    Answer, CatchUp, Incoming, MemberId, News, Node, Pressure, Question, Registry, Rest, Uplink,
+    Answer, CatchUp, Incoming, Keepsake, MemberId, News, Node, Pressure, Question, Registry, Rest,
+    Uplink,
 };
 pub use crate::model::Block;
 pub use crate::model::memory::{

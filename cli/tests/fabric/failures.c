@@ -1,7 +1,9 @@
 /* Peers that stop, die, fork and exec. */
 #include <arpa/inet.h>
 #include <rdma/rdma_cma.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "rig.h"
 
@@ -320,6 +322,72 @@ static void exec_ends_the_old_qps_and_can_make_new_ones(void)
 	check_dead(&host, old);
 }
 
+static void raw_forking_peer(int link)
+{
+	struct host host = open_host();
+	connect_over(&host, link);
+	/* No fork handler runs for it. */
+	if (_Fork() == 0)
+		syscall(SYS_exit, read(link, host.bytes, 1));
+	nudge(link);
+	for (;;)
+		pause();
+}
+
+static void nor_does_a_child_that_ran_no_fork_handler(void)
+{
+	struct process peer = spawn(raw_forking_peer);
+	struct host host = open_host();
+	struct connection connection = connect_over(&host, peer.link);
+	await(peer.link);
+	CHECK(dup(peer.link) >= 0);
+	strike(peer, SIGKILL);
+	check_dead(&host, connection);
+}
+
+static void (*leave)(int);
+
+static void leaving_target(int link)
+{
+	struct host host = open_host();
+	connect_over(&host, link);
+	while (!((volatile unsigned char *)host.bytes)[7])
+		;
+	leave(0);
+}
+
+static void a_write_that_its_target_sees_before_it_exits_succeeds(void)
+{
+	struct host host = open_host();
+	host.bytes[7] = 1;
+	for (int round = 0; round < 30; round++) {
+		leave = (void (*[])(int)){ exit, _exit, _Exit }[round % 3];
+		struct process target = spawn(leaving_target);
+		check_alive(&host, connect_over(&host, target.link));
+		join(target);
+	}
+}
+
+static void starved_peer(int link)
+{
+	struct host host = open_host();
+	connect_over(&host, link);
+	/* It can map no ring. */
+	CHECK_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){ 1, 1 }), 0);
+	nudge(link);
+	for (;;)
+		pause();
+}
+
+static void a_peer_that_cannot_answer_counts_as_dead(void)
+{
+	struct process peer = spawn(starved_peer);
+	struct host host = open_host();
+	struct connection connection = connect_over(&host, peer.link);
+	await(peer.link);
+	check_dead(&host, connection);
+}
+
 static void the_end_of_the_hub_fails_calls_and_hangs_none(void)
 {
 	struct process peer = spawn(serve_passively);
@@ -347,5 +415,8 @@ int main(int argc, char **argv)
 			CASE(a_killed_server_is_disconnected_and_frees_its_port),
 			CASE(a_child_does_not_hide_its_parents_death), CASE(after_exec),
 			CASE(exec_ends_the_old_qps_and_can_make_new_ones),
+			CASE(nor_does_a_child_that_ran_no_fork_handler),
+			CASE(a_write_that_its_target_sees_before_it_exits_succeeds),
+			CASE(a_peer_that_cannot_answer_counts_as_dead),
 			CASE(the_end_of_the_hub_fails_calls_and_hangs_none));
 }

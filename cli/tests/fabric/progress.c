@@ -181,6 +181,119 @@ static void qps_that_share_a_full_ring_do_not_time_out(void)
 	join(target);
 }
 
+enum { RACES = 50 };
+
+/* The device's thread then leaves arrivals to the program for a while. */
+static void poll_in_vain(const struct host *host)
+{
+	struct ibv_wc wc;
+	for (int round = 0; round < 64; round++)
+		CHECK_EQ(ibv_poll_cq(host->cq, 1, &wc), 0);
+}
+
+/* Has a first message wake the peer's thread, which finds it polling. Both ends call it. */
+static void warm_up(const struct host *host, struct connection connection, int link)
+{
+	post_receive(connection.qp, range(host, 0, 8));
+	post_receive(connection.qp, range(host, 0, 8));
+	meet(link);
+	poll_in_vain(host);
+	meet(link);
+	post(connection, IBV_WR_SEND, range(host, 0, 8));
+	COMPLETES(host->cq, IBV_WC_SUCCESS);
+	COMPLETES(host->cq, IBV_WC_SUCCESS);
+	poll_in_vain(host);
+	meet(link);
+}
+
+static void hasty_receiver(int link)
+{
+	struct host host = open_host();
+	for (int round = 0; round < RACES; round++) {
+		struct connection connection = connect_over(&host, link);
+		warm_up(&host, connection, link);
+		await(link);
+		CHECK_EQ(ibv_destroy_qp(connection.qp), 0);
+	}
+}
+
+static void what_has_arrived_comes_before_a_destroy(void)
+{
+	struct process receiver = spawn(hasty_receiver);
+	struct host host = open_host();
+	for (int round = 0; round < RACES; round++) {
+		struct connection connection = connect_over(&host, receiver.link);
+		warm_up(&host, connection, receiver.link);
+		post(connection, IBV_WR_SEND, range(&host, 0, 8));
+		nudge(receiver.link);
+		COMPLETES(host.cq, IBV_WC_SUCCESS);
+	}
+	join(receiver);
+}
+
+static void late_receiver(int link)
+{
+	struct host host = open_host();
+	for (int round = 0; round < RACES; round++) {
+		struct ibv_qp *qp = datagram_qp(&host);
+		poll_in_vain(&host);
+		TELL(link, qp->qp_num);
+		await(link);
+		post_receive(qp, range(&host, 0, 64));
+		poll_in_vain(&host);
+	}
+}
+
+static void a_datagram_does_not_find_a_receive_that_is_posted_later(void)
+{
+	struct process receiver = spawn(late_receiver);
+	struct host host = open_host();
+	struct ibv_qp *qp = datagram_qp(&host);
+	struct ibv_ah *ah = MUST(ibv_create_ah(host.pd, &host.path));
+	for (int round = 0; round < RACES; round++) {
+		uint32_t to;
+		HEAR(receiver.link, to);
+		post_datagram(qp, ah, to, range(&host, 0, 8));
+		COMPLETES(host.cq, IBV_WC_SUCCESS);
+		nudge(receiver.link);
+	}
+	join(receiver);
+}
+
+static int count_entries(const char *path)
+{
+	int count = 0;
+	DIR *directory = MUST(opendir(path));
+	while (readdir(directory))
+		count++;
+	closedir(directory);
+	return count;
+}
+
+static void closing_the_last_device_leaves_no_thread_or_descriptor(void)
+{
+	int descriptors = count_entries("/proc/self/fd");
+	for (int round = 0; round < 3; round++)
+		CHECK_EQ(ibv_close_device(open_host().context), 0);
+	CHECK_EQ(count_entries("/proc/self/fd"), descriptors);
+	/* The process ends only if this is its last thread. */
+	pthread_exit(NULL);
+}
+
+static void what_is_written_to_closed_streams_does_not_reach_the_fabric(void)
+{
+	struct process peer = spawn(serve_passively);
+	char noise[4096];
+	memset(noise, 0xff, sizeof(noise));
+	close(STDIN_FILENO);
+	close(STDOUT_FILENO);
+	struct host host = open_host();
+	for (int stream = 0; stream < 2; stream++)
+		(void)!write(stream, noise, sizeof(noise));
+	post(connect_over(&host, peer.link), IBV_WR_RDMA_WRITE, range(&host, 0, 8));
+	COMPLETES(host.cq, IBV_WC_SUCCESS);
+}
+
 static void its_threads_take_no_signal(void)
 {
 	sigset_t wanted;
@@ -201,5 +314,9 @@ int main(int argc, char **argv)
 			CASE(idle_processes_and_their_hub_do_not_wake),
 			CASE(more_polling_threads_than_cores_lose_no_atomic),
 			CASE(qps_that_share_a_full_ring_do_not_time_out),
+			CASE(what_has_arrived_comes_before_a_destroy),
+			CASE(a_datagram_does_not_find_a_receive_that_is_posted_later),
+			CASE(closing_the_last_device_leaves_no_thread_or_descriptor),
+			CASE(what_is_written_to_closed_streams_does_not_reach_the_fabric),
 			CASE(its_threads_take_no_signal));
 }

@@ -22,9 +22,10 @@ impl Departures {
         Ok(Self(epoll::create(CreateFlags::CLOEXEC)?))
     }
 
-    /// Watches a member's socket until that is closed, which must be the last that is done for it.
-    pub fn watch(&self, socket: &Socket) -> io::Result<()> {
+    /// Watches a member's socket and process until they are closed, which must come last.
+    pub fn watch(&self, socket: &Socket, process: Option<&OwnedFd>) -> io::Result<()> {
         let name = EventData::new_u64(socket.as_fd().as_raw_fd() as u64);
+        process.map(|process| epoll::add(&self.0, process, name, EventFlags::IN)).transpose()?;
         Ok(epoll::add(&self.0, socket, name, EventFlags::RDHUP)?)
     }
 

@@ -60,6 +60,7 @@ pub(super) struct Exchange {
     last_member: u64,
     /// The rings of which one end has been given up.
     half_free: BTreeSet<RingPlace>,
+    free_rings: Vec<RingPlace>,
 }
 
 impl Exchange {
@@ -70,7 +71,7 @@ impl Exchange {
             Registry::new(&builder.seed(std::process::id().into()), &topology.devices()?)?;
         let arena = Arena::create()?;
         let (bells, free_bells) = (Bells::map(&arena)?, (0..MAX_MEMBERS).collect());
-        let (members, last_member, half_free) = Default::default();
+        let (members, last_member, half_free, free_rings) = Default::default();
         let began = Instant::now();
         Ok(Self {
             registry,
@@ -82,11 +83,12 @@ impl Exchange {
             members,
             last_member,
             half_free,
+            free_rings,
         })
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.topology.settings
+    pub fn topology(&self) -> &Topology {
+        &self.topology
     }
 
     /// Gives a new member's welcome, the fabric's memory, and its mailbox.
@@ -101,6 +103,8 @@ impl Exchange {
         let (outbound, peers, rings) = Default::default();
         self.members
             .insert(id, Member { bell, mailbox: Arc::clone(&mailbox), outbound, peers, rings });
+        self.registry.join(id);
+        self.post_news();
         let (topology, uptime) = (self.topology.clone(), self.began.elapsed());
         Ok((Welcome { id, bell, topology, uptime }, memory, mailbox))
     }
@@ -137,7 +141,7 @@ impl Exchange {
         if let Some(&ring) = writer.outbound.get(&to) {
             return Ok(Some(Way { member: to, bell, ring }));
         }
-        let ring = self.arena.add_ring()?;
+        let ring = self.free_rings.pop().map_or_else(|| self.arena.add_ring(), Ok)?;
         reader.mailbox.post(Notice::Linked(Way { member: from, bell: writer.bell, ring }));
         for (id, other) in [(from, to), (to, from)] {
             self.members.entry(id).and_modify(|member| {
@@ -158,7 +162,7 @@ impl Exchange {
     fn give_up_end(&mut self, ring: RingPlace) {
         if !self.half_free.insert(ring) {
             self.half_free.remove(&ring);
-            self.arena.free_ring(ring);
+            self.free_rings.extend(self.arena.free_ring(ring).map(|()| ring));
         }
     }
 }

@@ -63,8 +63,10 @@ pub fn is_hub() -> bool {
 pub fn serve() -> ExitCode {
     // SAFETY: the process has done nothing yet.
     unsafe { process::shed_inheritance() };
-    let most = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    for resource in [Resource::Nofile, Resource::Fsize] {
+        let most = getrlimit(resource).maximum;
+        _ = setrlimit(resource, Rlimit { current: most, maximum: most });
+    }
     let listener = io::stdin();
     let (Ok(true), Ok(departures)) = (socket_acceptconn(&listener), Departures::new()) else {
         return ExitCode::FAILURE;

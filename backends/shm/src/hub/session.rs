@@ -1,11 +1,10 @@
 //! The hub's side of one connection.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{PidfdFlags, pidfd_open};
 use serde::Serialize;
 use verbsim_api::{Errno, Error, Result};
 use verbsim_sim::remote::MemberId;
@@ -23,12 +22,16 @@ pub(super) fn serve(hub: &Hub, socket: &Socket) -> io::Result<()> {
     if version != VERSION {
         return Ok(());
     }
-    match socket.receive()?.0 {
-        Role::Command(settings) => serve_command(hub, socket, settings),
-        Role::Member => {
-            let exchange = lock(&hub.exchange).clone();
-            exchange.map_or(Ok(()), |exchange| serve_member(hub, &exchange, socket))
+    let role = socket.receive()?.0;
+    let exchange = lock(&hub.exchange).clone();
+    match (role, exchange) {
+        (Role::Command(settings), _) => serve_command(hub, socket, settings),
+        (Role::Member, Some(exchange)) => serve_member(hub, &exchange, socket),
+        (Role::Visitor, Some(exchange)) => {
+            let topology = lock(&exchange).topology().clone();
+            reply(socket, Ok(topology))
         }
+        (_, None) => Ok(()),
     }
 }
 
@@ -38,9 +41,7 @@ fn reply(socket: &Socket, answer: Result<impl Serialize>) -> io::Result<()> {
 
 /// Lasts while the command's process lives, or anything has inherited its end of the socket.
 fn serve_command(hub: &Hub, socket: &Socket, settings: Option<Settings>) -> io::Result<()> {
-    // It fails on old kernels, and across PID namespaces. Then the socket alone decides.
-    let process =
-        socket.peer().ok().and_then(|peer| pidfd_open(peer.pid, PidfdFlags::empty()).ok());
+    let process = socket.peer_process();
     let entered = set_up(hub, settings);
     let is_in = entered.is_ok();
     reply(socket, entered)?;
@@ -61,7 +62,7 @@ fn set_up(hub: &Hub, settings: Option<Settings>) -> Result<()> {
         *exchange = Some(Arc::new(Mutex::new(Exchange::new(settings.unwrap_or_default())?)));
         return Ok(());
     };
-    let running = lock(running).settings().clone();
+    let running = lock(running).topology().settings.clone();
     match settings.filter(|asked| *asked != running) {
         None => Ok(()),
         Some(asked) => {
@@ -83,7 +84,9 @@ impl Drop for Seat<'_> {
 }
 
 fn serve_member(hub: &Hub, exchange: &Mutex<Exchange>, socket: &Socket) -> io::Result<()> {
-    hub.departures.watch(socket)?;
+    // A child that no fork handler ran for keeps the socket open.
+    let process = socket.peer_process();
+    hub.departures.watch(socket, process.as_ref())?;
     let joined = lock(exchange).join();
     let (welcome, memory, mailbox) = match joined {
         Ok(joined) => joined,
@@ -94,11 +97,20 @@ fn serve_member(hub: &Hub, exchange: &Mutex<Exchange>, socket: &Socket) -> io::R
     drop(memory);
     // They go before the seat, whose end sends the news of the groups that they leave.
     let mut managers = Managers::new(Arc::clone(&mailbox));
-    loop {
+    while has_request(socket, process.as_ref())? {
         let (request, _) = socket.receive()?;
         hub.departures.wait(socket)?;
         answer(request, socket, &seat, &mailbox, &mut managers)?;
     }
+    Ok(())
+}
+
+/// Waits for a member's next request, or the end of its process.
+fn has_request(socket: &Socket, process: Option<&OwnedFd>) -> io::Result<bool> {
+    let Some(process) = process else { return Ok(true) };
+    let watched = &mut [PollFd::new(socket, PollFlags::IN), PollFd::new(process, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| rustix::event::poll(watched, None))?;
+    Ok(watched[1].revents().is_empty())
 }
 
 /// The exchange is never locked while the socket is written, since a member may be stopped.
@@ -117,10 +129,6 @@ fn answer(
     }
     let id = seat.id;
     match request {
-        Request::Attend => {
-            locked(seat, |it| it.registry.attend(id));
-            reply(socket, Ok(()))
-        }
         Request::Registry(asked) => reply(socket, locked(seat, |it| it.registry.answer(id, asked))),
         Request::Reach(block) => reply(socket, locked(seat, |it| it.reach(id, block))),
         Request::Release(ring) => {

@@ -8,12 +8,13 @@ mod bell;
 mod ring;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
 
+use crate::process::Descriptor;
 pub(crate) use bell::{Bell, Bells, MAX_MEMBERS};
 pub(crate) use ring::{Consumer, Producer};
 
@@ -26,7 +27,7 @@ const GRANULE: usize = 64 << 10;
 )]
 pub(crate) struct RingPlace(u64);
 
-pub(crate) struct Arena(OwnedFd);
+pub(crate) struct Arena(Descriptor);
 
 impl Arena {
     /// Unlike a file in `/dev/shm`, it counts against no quota and cannot be left behind.
@@ -35,20 +36,20 @@ impl Arena {
         let file = rustix::fs::memfd_create("verbsim", flags)?;
         rustix::fs::ftruncate(&file, bell::LEN as u64)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
-        Ok(Self(file))
+        Ok(Self(file.into()))
     }
 
-    /// Makes room for a ring. No place is used twice.
+    /// Makes room for a ring.
     pub fn add_ring(&mut self) -> io::Result<RingPlace> {
         let end = rustix::fs::fstat(&self.0)?.st_size as u64;
         rustix::fs::ftruncate(&self.0, end + ring::LEN as u64)?;
         Ok(RingPlace(end))
     }
 
-    /// Gives a ring's pages back to the system.
-    pub fn free_ring(&self, RingPlace(offset): RingPlace) {
+    /// Gives a ring's pages back to the system. The place is then as new.
+    pub fn free_ring(&self, RingPlace(offset): RingPlace) -> io::Result<()> {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        _ = rustix::fs::fallocate(&self.0, flags, offset, ring::LEN as u64);
+        Ok(rustix::fs::fallocate(&self.0, flags, offset, ring::LEN as u64)?)
     }
 
     fn map(&self, offset: u64, len: usize) -> io::Result<Window> {
@@ -57,14 +58,15 @@ impl Arena {
         if offset.saturating_add(len as u64) > size || !offset.is_multiple_of(GRANULE as u64) {
             return Err(io::Error::other("the fabric's memory has no such part"));
         }
-        let mapping = MmapOptions::new().offset(offset).len(len).map_raw(&self.0)?;
+        let mapping =
+            MmapOptions::new().offset(offset).len(len).map_raw(self.0.as_fd().as_raw_fd())?;
         mapping.advise(Advice::DontFork)?;
         Ok(Window(mapping))
     }
 }
 
-impl From<OwnedFd> for Arena {
-    fn from(file: OwnedFd) -> Self {
+impl From<Descriptor> for Arena {
+    fn from(file: Descriptor) -> Self {
         Self(file)
     }
 }

@@ -78,15 +78,25 @@ pub(crate) struct Garbled;
 pub(crate) struct Consumer {
     window: Window,
     read: u64,
+    mark: u64,
 }
 
 impl Consumer {
     pub fn map(arena: &Arena, RingPlace(offset): RingPlace) -> io::Result<Self> {
-        Ok(Self { window: arena.map(offset, LEN)?, read: 0 })
+        Ok(Self { window: arena.map(offset, LEN)?, read: 0, mark: 0 })
     }
 
     fn unread(&self) -> u64 {
         self.window.counter(WRITTEN).load(Ordering::Acquire).wrapping_sub(self.read)
+    }
+
+    /// Notes how far it is filled now.
+    pub fn mark(&mut self) {
+        self.mark = self.read.saturating_add(self.unread());
+    }
+
+    pub fn is_before_mark(&self) -> bool {
+        self.read < self.mark
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,8 +5,8 @@ mod outbound;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use verbsim_api::Result;
 use verbsim_api::cm::Manager;
+use verbsim_api::{Errno, Error, Result};
 use verbsim_sim::remote::{Answer, Block, CatchUp, Incoming, MemberId, Pressure, Question, Uplink};
 
 use crate::line::Line;
@@ -25,7 +25,7 @@ struct Inbound {
 
 pub(crate) struct Links {
     line: Arc<Line>,
-    arena: Arc<Arena>,
+    arena: Arena,
     bells: Bells,
     own_bell: Bell,
     watches: Arc<Watches>,
@@ -39,10 +39,11 @@ pub(crate) struct Links {
     /// Members that have ended, and whose last messages are still to be read.
     ending: Vec<MemberId>,
     incoming: VecDeque<Incoming>,
+    has_left: bool,
 }
 
 impl Links {
-    pub fn new(line: Arc<Line>, arena: Arc<Arena>, bells: Bells, own_bell: Bell) -> Self {
+    pub fn new(line: Arc<Line>, arena: Arena, bells: Bells, own_bell: Bell) -> Self {
         Self {
             line,
             arena,
@@ -56,6 +57,7 @@ impl Links {
             next_inbound: 0,
             ending: Vec::new(),
             incoming: VecDeque::new(),
+            has_left: false,
         }
     }
 
@@ -77,9 +79,25 @@ impl Links {
         Ok(())
     }
 
-    /// Without the hub nobody would hear of a death, and a link that cannot be read would hold up
-    /// its sender for ever. So the member leaves, and to both sides the other has died.
-    fn leave(&mut self) {
+    fn link_to(&mut self, block: Block) -> Result<Option<MemberId>> {
+        let way = self.line.ask::<Option<Way>>(&Request::Reach(block))?;
+        let Some(Way { member, bell, ring: place }) = way else { return Ok(None) };
+        if !self.outbound.contains_key(&member) {
+            let ring = Producer::map(&self.arena, place)?;
+            self.outbound.insert(member, Outbound::new(place, ring, self.bells.get(bell)));
+        }
+        self.owners.insert(block, member);
+        Ok(Some(member))
+    }
+
+    /// Without the hub nobody would hear of a death, and a link that cannot be made or read would
+    /// hold up its far end for ever. So the member leaves, and to both sides the other has died.
+    fn leave(&mut self, cause: &Error) {
+        if !std::mem::replace(&mut self.has_left, true) {
+            let message = format!("verbsim: this process has lost the fabric: {cause}\n");
+            _ = rustix::io::write(std::io::stderr(), message.as_bytes());
+            self.own_bell.ring(true);
+        }
         self.line.hang_up();
         self.inbound.clear();
         self.ending.extend(self.outbound.keys());
@@ -115,8 +133,8 @@ impl Uplink for Links {
 
     fn next_incoming(&mut self) -> Option<Incoming> {
         while self.own_bell.take_post() {
-            if self.read_notices().is_err() {
-                self.leave();
+            if let Err(error) = self.read_notices() {
+                self.leave(&error);
             }
         }
         self.incoming.pop_front().or_else(|| self.bury().map(Incoming::Gone))
@@ -126,14 +144,10 @@ impl Uplink for Links {
         if let Some(&member) = self.owners.get(&block) {
             return Some(member);
         }
-        let way = self.line.ask::<Option<Way>>(&Request::Reach(block));
-        let Way { member, bell, ring: place } = way.ok()??;
-        if !self.outbound.contains_key(&member) {
-            let ring = Producer::map(&self.arena, place).ok()?;
-            self.outbound.insert(member, Outbound::new(place, ring, self.bells.get(bell)));
-        }
-        self.owners.insert(block, member);
-        Some(member)
+        self.link_to(block).unwrap_or_else(|error| {
+            self.leave(&Error::new(error.errno(), format!("cannot link to a peer: {error}")));
+            None
+        })
     }
 
     fn pressure(&mut self, member: MemberId) -> Pressure {
@@ -157,10 +171,17 @@ impl Uplink for Links {
         });
     }
 
-    fn receive(&mut self, message: &mut Vec<u8>) -> bool {
+    fn mark(&mut self) {
+        self.inbound.iter_mut().for_each(|link| link.ring.mark());
+    }
+
+    fn receive(&mut self, message: &mut Vec<u8>, up_to_mark: bool) -> bool {
         for _ in 0..self.inbound.len() {
             self.next_inbound = (self.next_inbound + 1) % self.inbound.len();
             let link = &mut self.inbound[self.next_inbound];
+            if up_to_mark && !link.ring.is_before_mark() {
+                continue;
+            }
             match link.ring.pop(message) {
                 Ok(false) => {}
                 Ok(true) => {
@@ -170,8 +191,7 @@ impl Uplink for Links {
                     return true;
                 }
                 Err(_) => {
-                    self.leave();
-                    self.wake();
+                    self.leave(&Error::new(Errno::EIO, "a ring has been overwritten"));
                     return false;
                 }
             }

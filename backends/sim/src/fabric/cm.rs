@@ -15,6 +15,7 @@ use verbsim_api::{Errno, Error, EventKind, LinkLayer, QpAttr, QpState, Result, T
 
 pub(super) use carrier::Managers;
 
+use super::remote::Keepsake;
 use super::shared::{Shared, lock};
 use super::watchers::Awaited;
 use super::world::World;
@@ -27,13 +28,17 @@ pub(super) fn open(shared: &Arc<Shared>, nic: u32) -> Result<Box<dyn Manager>> {
         let error = Error::new(Errno::EOPNOTSUPP, "this device has no rdma_cm");
         return Err(error.in_call("create_event_channel"));
     }
-    Ok(open_unchecked(shared, nic))
+    Ok(open_unchecked(shared, nic, None))
 }
 
 /// The same, even if the device has no rdma_cm. Ids then find no device, as on such a machine.
-pub(super) fn open_unchecked(shared: &Arc<Shared>, nic: u32) -> Box<dyn Manager> {
+pub(super) fn open_unchecked(
+    shared: &Arc<Shared>,
+    nic: u32,
+    keeps: Option<Keepsake>,
+) -> Box<dyn Manager> {
     shared.with(|world| match &world.remote {
-        Some(remote) => remote.connection_manager(shared, nic),
+        Some(remote) => remote.connection_manager(shared, nic, keeps),
         None => {
             let (shared, host) = (Arc::clone(shared), world.host_of(nic));
             Box::new(SimManager { shared, nic, host, channels: Mutex::default() })

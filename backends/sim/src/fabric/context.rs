@@ -17,6 +17,7 @@ use verbsim_api::{
 
 use super::network::Network;
 use super::process_memory;
+use super::remote::Keepsake;
 use super::shared::Shared;
 use super::watchers::Awaited;
 use super::world::World;
@@ -26,12 +27,13 @@ pub(super) struct SimContext {
     shared: Arc<Shared>,
     nic: u32,
     id: ContextId,
+    _keeps: Option<Keepsake>,
 }
 
 impl SimContext {
-    pub fn open(shared: Arc<Shared>, nic: u32) -> Self {
+    pub fn open(shared: Arc<Shared>, nic: u32, keeps: Option<Keepsake>) -> Self {
         let id = shared.with(|world| world.nics[nic as usize].open());
-        Self { shared, nic, id }
+        Self { shared, nic, id, _keeps: keeps }
     }
 
     fn call<T>(&self, call: &'static str, work: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
@@ -90,18 +92,24 @@ impl SimContext {
     ) -> Result<T> {
         self.call(call, |world| {
             world.check_driver()?;
+            world.drain();
             let found = work(self.nic(world))?;
             if is_news(&found) { world.note_activity() } else { world.idle() }.map(|()| found)
         })
     }
 
+    /// What has reached a queue that `is_starved` of receives must not find those that come later.
     fn post(
         &self,
         call: &'static str,
+        is_starved: impl FnOnce(&Nic) -> bool,
         work: impl FnOnce(&mut Nic, &mut Io) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
         let posted = self.shared.with(|world| {
             world.note_activity().map_err(|error| PostError::new(0, error))?;
+            if world.remote.is_some() && is_starved(self.nic(world)) {
+                world.drain();
+            }
             work(&mut world.nics[self.nic as usize], &mut world.io)
         });
         posted.map_err(|failed| failed.map_error(|error| error.in_call(call)))
@@ -125,7 +133,10 @@ impl SimContext {
 
 impl Drop for SimContext {
     fn drop(&mut self) {
-        self.shared.with(|world| world.nics[self.nic as usize].close(&mut world.io, self.id));
+        self.shared.with(|world| {
+            world.drain();
+            world.nics[self.nic as usize].close(&mut world.io, self.id);
+        });
     }
 }
 
@@ -347,7 +358,11 @@ unsafe impl Verbs for SimContext {
     }
 
     unsafe fn post_srq_recv(&self, srq: SrqHandle, requests: &[Recv]) -> Result<(), PostError> {
-        self.post("post_srq_recv", |nic, _| nic.post_srq_recv(srq, requests))
+        self.post(
+            "post_srq_recv",
+            |nic| nic.srq_is_starved(srq),
+            |nic, _| nic.post_srq_recv(srq, requests),
+        )
     }
 
     unsafe fn create_ah(&self, pd: PdHandle, attr: &AhAttr) -> Result<AhHandle> {
@@ -419,18 +434,24 @@ unsafe impl Verbs for SimContext {
     }
 
     unsafe fn post_send(&self, qp: QpHandle, requests: &[Wr<'_>]) -> Result<(), PostError> {
-        self.post("post_send", |nic, io| nic.post_send(io, qp, requests))
+        self.post("post_send", |_| false, |nic, io| nic.post_send(io, qp, requests))
     }
 
     unsafe fn post_batch(&self, qp: QpHandle, requests: &[Wr<'_>]) -> Result<()> {
-        let posted = self.post("post_batch", |nic, io| {
-            nic.post_batch(io, qp, requests).map_err(|error| PostError::new(0, error))
-        });
+        let posted = self.post(
+            "post_batch",
+            |_| false,
+            |nic, io| nic.post_batch(io, qp, requests).map_err(|error| PostError::new(0, error)),
+        );
         Ok(posted?)
     }
 
     unsafe fn post_recv(&self, qp: QpHandle, requests: &[Recv]) -> Result<(), PostError> {
-        self.post("post_recv", |nic, io| nic.post_recv(io, qp, requests))
+        self.post(
+            "post_recv",
+            |nic| nic.qp_is_starved(qp),
+            |nic, io| nic.post_recv(io, qp, requests),
+        )
     }
 
     unsafe fn create_wq(&self, pd: PdHandle, init: &WqInit) -> Result<WqInfo> {
@@ -446,7 +467,11 @@ unsafe impl Verbs for SimContext {
     }
 
     unsafe fn post_wq_recv(&self, wq: WqHandle, requests: &[Recv]) -> Result<(), PostError> {
-        self.post("post_wq_recv", |nic, io| nic.post_wq_recv(io, wq, requests))
+        self.post(
+            "post_wq_recv",
+            |nic| nic.wq_is_starved(wq),
+            |nic, io| nic.post_wq_recv(io, wq, requests),
+        )
     }
 
     unsafe fn create_table(&self, wqs: &[WqHandle]) -> Result<TableHandle> {

@@ -158,6 +158,6 @@ impl verbsim_api::Device for Device {
     }
 
     fn open(&self) -> Result<Box<dyn Verbs>> {
-        Ok(Box::new(context::SimContext::open(Arc::clone(&self.shared), self.nic)))
+        Ok(Box::new(context::SimContext::open(Arc::clone(&self.shared), self.nic, None)))
     }
 }

@@ -327,6 +327,7 @@ impl World {
 
     /// A verb that goes through the kernel takes a while, in which posted work may or may not run.
     pub fn pass_through_kernel(&mut self) {
+        self.drain();
         if let Clock::Virtual(clock) = &mut self.clock {
             let nanos = clock.verb_durations.below(4 * LATENCY.as_nanos() as u64);
             self.spend(Duration::from_nanos(nanos));

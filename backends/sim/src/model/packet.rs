@@ -160,6 +160,15 @@ impl Packet {
         })
     }
 
+    pub fn ends_message(&self) -> bool {
+        match &self.body {
+            Body::Request(Request { position, .. }) | Body::Response(Response::Read(position)) => {
+                position.last
+            }
+            Body::Response(_) => true,
+        }
+    }
+
     /// Whether it is a request that the program at the far end has no reason to poll for.
     pub fn is_one_sided(&self) -> bool {
         let Body::Request(request) = &self.body else { return false };

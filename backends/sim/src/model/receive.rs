@@ -160,6 +160,10 @@ impl Nic {
         Ok(())
     }
 
+    pub fn srq_is_starved(&self, srq: SrqHandle) -> bool {
+        self.core.srqs.find(srq).is_some_and(|srq| srq.queue.waiting.is_empty())
+    }
+
     pub fn post_srq_recv(&mut self, srq: SrqHandle, requests: &[Recv]) -> Result<(), PostError> {
         let srq = self.core.srqs.get_mut(srq).map_err(|error| PostError::new(0, error))?;
         srq.queue.post(requests, srq.attr.max_wr, srq.attr.max_sge)

@@ -126,11 +126,12 @@ impl World {
         }
     }
 
-    /// Handles the next message from another process, and says whether it was urgent.
-    pub(super) fn import(&mut self) -> Option<bool> {
+    /// Handles the next message from another process, and says whether it is of a kind that no
+    /// poll should have to wait for.
+    pub(super) fn import(&mut self, up_to_mark: bool) -> Option<bool> {
         let remote = self.remote.as_mut()?;
         let mut bytes = std::mem::take(&mut remote.incoming);
-        let is_urgent = remote.uplink.receive(&mut bytes).then(|| {
+        let is_urgent = remote.uplink.receive(&mut bytes, up_to_mark).then(|| {
             // What its sender had announced comes first.
             self.follow_news();
             let is_urgent = postcard::take_from_bytes(&bytes)
@@ -147,7 +148,7 @@ impl World {
         match message {
             Message::Packet(packet) if exists(packet.origin.nic) => {
                 let data = Data::Owned(Bytes::copy_from_slice(payload));
-                let is_urgent = packet.is_one_sided();
+                let is_urgent = packet.is_one_sided() || !packet.ends_message();
                 self.deliver(Packet { data, ..packet.into_owned() });
                 return is_urgent;
             }

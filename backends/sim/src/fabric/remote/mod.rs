@@ -22,21 +22,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use verbsim_api::cm::Manager;
-use verbsim_api::{Gid, Result};
+use verbsim_api::{Errno, Error, Gid, Result, Verbs};
 
 pub use progress::Rest;
 pub use registry::{Answer, News, Question, Registry};
 pub use uplink::{CatchUp, Incoming, MemberId, Pressure, Uplink};
 
+use super::context::SimContext;
 use super::shared::Shared;
-use super::{Device, DeviceConfig, Fabric, FabricBuilder};
+use super::world::World;
+use super::{DeviceConfig, Fabric, FabricBuilder};
 use crate::model::{Block, HostMemory};
 
 /// One process's part of a fabric.
 pub struct Node {
     shared: Arc<Shared>,
-    devices: Vec<Device>,
+    device_count: usize,
 }
+
+/// Something that an open context or manager keeps alive.
+pub type Keepsake = Arc<dyn Send + Sync>;
 
 /// What a world has if it is a node.
 pub(super) struct Remote {
@@ -55,9 +60,18 @@ pub(super) struct Remote {
 }
 
 impl Remote {
-    pub fn connection_manager(&self, shared: &Arc<Shared>, nic: u32) -> Box<dyn Manager> {
+    pub fn connection_manager(
+        &self,
+        shared: &Arc<Shared>,
+        nic: u32,
+        keeps: Option<Keepsake>,
+    ) -> Box<dyn Manager> {
         let shared = Arc::clone(shared);
-        self.uplink.connection_manager(nic, Box::new(move || shared.with(|_| ())))
+        let catch_up = move || {
+            let _kept = &keeps;
+            shared.with(|_| ());
+        };
+        self.uplink.connection_manager(nic, Box::new(catch_up))
     }
 }
 
@@ -72,8 +86,7 @@ impl Node {
     ) -> Result<Self> {
         let shared = Shared::undriven(settings, uptime);
         let host = Fabric { shared: Arc::clone(&shared) }.add_host("host");
-        let devices = devices.iter().map(|config| host.add_device(config.clone()));
-        let devices = devices.collect::<Result<_>>()?;
+        devices.iter().try_for_each(|config| host.add_device(config.clone()).map(drop))?;
         let (blocks, listeners, steerers, held, polls, outgoing, incoming) = Default::default();
         let remote =
             Remote { uplink, blocks, listeners, steerers, held, polls, outgoing, incoming };
@@ -83,17 +96,25 @@ impl Node {
             world.nics.iter_mut().for_each(|nic| nic.share(uptime.as_nanos() as u64));
             world.remote = Some(Box::new(remote));
         });
-        Ok(Self { shared, devices })
+        Ok(Self { shared, device_count: devices.len() })
     }
 
-    /// The devices, in the order in which they were given.
-    pub fn devices(&self) -> &[Device] {
-        &self.devices
+    /// Opens a context on the device at `index`.
+    pub fn open(&self, index: usize, keeps: Keepsake) -> Result<Box<dyn Verbs>> {
+        if index >= self.device_count {
+            return Err(Error::from_errno(Errno::ENODEV));
+        }
+        Ok(Box::new(SimContext::open(Arc::clone(&self.shared), index as u32, Some(keeps))))
     }
 
     /// The machine's rdma_cm, whatever devices it has.
-    pub fn connection_manager(&self) -> Box<dyn Manager> {
-        super::cm::open_unchecked(&self.shared, 0)
+    pub fn connection_manager(&self, keeps: Keepsake) -> Box<dyn Manager> {
+        super::cm::open_unchecked(&self.shared, 0, Some(keeps))
+    }
+
+    /// Handles all that has arrived so far.
+    pub fn drain(&self) {
+        self.shared.with(World::drain);
     }
 
     /// Does some of what is due. A thread must call this whenever the uplink is woken, and when

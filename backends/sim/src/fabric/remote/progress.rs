@@ -75,8 +75,17 @@ impl World {
 
     /// Takes a batch of messages. Says how many, and whether any was urgent.
     fn import_batch(&mut self) -> (usize, bool) {
-        let batch = (0..BATCH).map_while(|_| self.import());
+        let batch = (0..BATCH).map_while(|_| self.import(false));
         batch.fold((0, false), |(count, any), is_urgent| (count + 1, any || is_urgent))
+    }
+
+    /// Handles all that has arrived, as a NIC would have by now. It comes before any call that
+    /// would change what becomes of a packet.
+    pub(in crate::fabric) fn drain(&mut self) {
+        let Some(remote) = &mut self.remote else { return };
+        remote.uplink.mark();
+        while self.import(true).is_some() {}
+        self.hurry();
     }
 
     /// A poll has found nothing. Does what there is to do, and says whether to look again.

@@ -71,8 +71,6 @@ struct Member {
     blocks: Vec<Block>,
     /// Its listeners and rules, by device, as they were announced.
     standing: Vec<(u32, Announcement)>,
-    /// Whether it has a device open, and so wants news.
-    attends: bool,
 }
 
 /// The hub's half of a fabric between processes.
@@ -102,7 +100,7 @@ impl Registry {
     /// The machine's rdma_cm, from device `nic`. Its calls can cause news.
     pub fn connection_manager(&self, nic: u32) -> Result<Box<dyn Manager>> {
         match self.shared.with(|world| (nic as usize) < world.nics.len()) {
-            true => Ok(cm::open_unchecked(&self.shared, nic)),
+            true => Ok(cm::open_unchecked(&self.shared, nic, None)),
             false => Err(Error::from_errno(Errno::ENODEV)),
         }
     }
@@ -113,10 +111,8 @@ impl Registry {
     }
 
     /// Has a process get news from now on, starting with all that stands.
-    pub fn attend(&mut self, id: MemberId) {
-        if std::mem::replace(&mut self.members.entry(id).or_default().attends, true) {
-            return;
-        }
+    pub fn join(&mut self, id: MemberId) {
+        self.members.entry(id).or_default();
         for Member { blocks, standing, .. } in self.members.values() {
             let home = blocks.first().copied();
             let items =
@@ -163,9 +159,8 @@ impl Registry {
                 Some(joined) => self.joined.insert(group, joined.clone()),
                 None => self.joined.remove(&group),
             };
-            let attending = self.members.iter().filter(|(_, member)| member.attends);
             let news = News(Item::Joined(group, joined));
-            self.news.extend(attending.map(|(&id, _)| (id, news.clone())));
+            self.news.extend(self.members.keys().map(|&id| (id, news.clone())));
         }
         std::mem::take(&mut self.news)
     }
@@ -211,8 +206,8 @@ impl Registry {
     }
 
     fn broadcast(&mut self, from: MemberId, item: Item) {
-        let others = self.members.iter().filter(|(id, member)| member.attends && **id != from);
-        self.news.extend(others.map(|(&id, _)| (id, News(item.clone()))));
+        let others = self.members.keys().filter(|&&id| id != from);
+        self.news.extend(others.map(|&id| (id, News(item.clone()))));
     }
 }
 

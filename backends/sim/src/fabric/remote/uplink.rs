@@ -61,8 +61,11 @@ pub trait Uplink: Send {
     /// Ends a run of sends, and wakes the nodes that they were for.
     fn flush(&mut self);
 
+    /// Notes which messages have arrived so far.
+    fn mark(&mut self);
+
     /// Replaces `message` by the next one from any process, and says whether there was one.
-    fn receive(&mut self, message: &mut Vec<u8>) -> bool;
+    fn receive(&mut self, message: &mut Vec<u8>, up_to_mark: bool) -> bool;
 
     /// Has all that arrives wake this node, until it next wakes. Says whether something has
     /// arrived already, or a queued message can now leave.

@@ -199,6 +199,10 @@ impl Nic {
         Ok(())
     }
 
+    pub fn wq_is_starved(&self, wq: WqHandle) -> bool {
+        self.core.ethernet.wqs.find(wq).is_some_and(|wq| wq.queue.waiting.is_empty())
+    }
+
     pub fn post_wq_recv(
         &mut self,
         io: &mut Io,

@@ -112,6 +112,10 @@ impl Nic {
         })?
     }
 
+    pub fn qp_is_starved(&self, handle: QpHandle) -> bool {
+        self.qp(handle).is_ok_and(|qp| qp.rq.waiting.is_empty())
+    }
+
     pub fn post_recv(
         &mut self,
         io: &mut Io,

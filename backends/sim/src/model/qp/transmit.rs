@@ -86,8 +86,12 @@ impl Engine<'_> {
 
     pub(super) fn transmit(&mut self) {
         let mut burst = Burst::new();
+        let mut process = None;
         while self.may_send() {
-            if burst.is_full() {
+            // A driver looks at one process's ring before it lets a burst begin.
+            let next = self.at_cursor().address.as_ref().filter(|_| self.core.sharing.is_some());
+            let next = next.map(|address| Block::of(address.qpn.0));
+            if burst.is_full() || *process.get_or_insert(next) != next {
                 return self.start_timer(Timer::Doorbell, wire_time(burst.bytes));
             }
             match self.send_next(&mut burst) {

@@ -1,5 +1,7 @@
-//! What the fabric needs of a process beyond safe calls: forks, signals and descriptors.
+//! What the fabric needs of a process beyond safe calls: forks, signals, exits and credentials.
 #![allow(unsafe_code)]
+
+mod forks;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -7,57 +9,39 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null_mut;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
 
-use crate::member::Slot;
+pub(crate) use forks::{Descriptor, existing_slot, generation, high_copy, slot};
 
-/// How many forks lie between the process that loaded this code and this one.
-static GENERATION: AtomicU32 = AtomicU32::new(0);
-static SLOT: AtomicPtr<Slot> = AtomicPtr::new(null_mut());
-/// A member's line and its shared memory. A child that kept the line would hide its parent's end.
-static PARENTS_OWN: [AtomicI32; 2] = [const { AtomicI32::new(-1) }; 2];
-
-pub(crate) fn generation() -> u32 {
-    GENERATION.load(SeqCst)
-}
-
-extern "C" fn start_afresh() {
-    GENERATION.fetch_add(1, SeqCst);
-    SLOT.store(null_mut(), SeqCst);
-    for descriptor in PARENTS_OWN.iter().map(|own| own.swap(-1, SeqCst)).filter(|fd| *fd >= 0) {
-        // SAFETY: its owner is the parent's member, which the child neither uses nor drops.
-        unsafe { rustix::io::close(descriptor) };
+/// Has `exit` call `handler`. Only the first call counts, and it holds for forked children too.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    static HAS_ONE: AtomicBool = AtomicBool::new(false);
+    if !HAS_ONE.swap(true, Ordering::Relaxed) {
+        // SAFETY: the library that has the handler is never unloaded.
+        unsafe { libc::atexit(handler) };
     }
 }
 
-/// Where this process keeps its member. The child of a `fork` gets a new one, which is not locked.
-pub(crate) fn slot() -> &'static Slot {
-    static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
-    if !WATCHES_FORKS.load(SeqCst) {
-        // SAFETY: the handler is safe in a forked child, and does no harm if it runs twice.
-        unsafe { libc::pthread_atfork(None, None, Some(start_afresh)) };
-        WATCHES_FORKS.store(true, SeqCst);
+/// Who is at the other end of a socket. The pid is 0 if that lies in another PID namespace, which
+/// rustix's type for this cannot hold.
+pub(crate) fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (into, mut len) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: `peer` has the room that is stated.
+    match unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut len)
+    } {
+        0 => Ok(peer),
+        _ => Err(io::Error::last_os_error()),
     }
-    if SLOT.load(SeqCst).is_null() {
-        _ = SLOT.compare_exchange(
-            null_mut(),
-            Box::leak(Box::new(Mutex::default())),
-            SeqCst,
-            SeqCst,
-        );
-    }
-    // SAFETY: a slot is never freed, and only a child's one thread, inside `fork`, clears this.
-    unsafe { &*SLOT.load(SeqCst) }
-}
-
-/// They must stay open for good.
-pub(crate) fn close_in_children(descriptors: [BorrowedFd<'static>; 2]) {
-    PARENTS_OWN.iter().zip(descriptors).for_each(|(own, fd)| own.store(fd.as_raw_fd(), SeqCst));
 }
 
 /// Starts a thread that never gets a signal, since a program expects those on threads of its own.
-pub(crate) fn spawn_deaf(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub(crate) fn spawn_deaf(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     let (mut all, mut usual) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each call fills the set that the next one reads.
     unsafe {
@@ -67,7 +51,7 @@ pub(crate) fn spawn_deaf(name: &str, work: impl FnOnce() + Send + 'static) -> io
     let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
     // SAFETY: filled above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, usual.as_ptr(), null_mut()) };
-    spawned.map(drop)
+    spawned
 }
 
 /// Runs a command that is nobody's child, in a session of its own: no `wait` of the program's

@@ -1,0 +1,126 @@
+//! A process's place in the fabric, from its first open context to the close of its last.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::process::{Pid, getpid};
+use rustix::thread::{CapabilitySet, Timespec};
+use verbsim_api::Result;
+use verbsim_sim::remote::{Node, Rest};
+
+use crate::line::Line;
+use crate::member::OpenMemory;
+use crate::process::{self, Descriptor};
+use crate::protocol::{Role, Welcome};
+use crate::shared::{Arena, Bell, Bells};
+use crate::uplink::Links;
+
+/// An exit waits this long for the device's thread, which may need a lock that the exiting one holds.
+const EXIT_PATIENCE: Duration = Duration::from_millis(250);
+const EXIT_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000 };
+
+pub(crate) struct Attachment {
+    pid: Pid,
+    core: Arc<Core>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+/// What its threads share.
+struct Core {
+    node: Node,
+    line: Arc<Line>,
+    bell: Bell,
+    is_ending: AtomicBool,
+    drains_asked: AtomicU32,
+    drains_done: AtomicU32,
+}
+
+impl Attachment {
+    pub fn new(address: &str, open_memory: OpenMemory) -> Result<Self> {
+        let line = Arc::new(Line::connect(address)?);
+        let (Welcome { id, bell, topology, uptime }, file) = line.introduce(&Role::Member)?;
+        let file = file.ok_or(rustix::io::Errno::MFILE).and_then(Descriptor::hidden);
+        let arena = Arena::from(file.map_err(std::io::Error::from)?);
+        let bells = Bells::map(&arena)?;
+        let bell = bells.get(bell);
+        let links = Box::new(Links::new(Arc::clone(&line), arena, bells, bell.clone()));
+        let builder = topology.settings.builder(CapabilitySet::NET_RAW).seed(id.0);
+        let memory = open_memory(topology.settings.enforces_memlock)?;
+        let node = Node::new((&builder, &topology.devices()?), uptime, memory, links)?;
+
+        let (is_ending, drains_asked, drains_done) = Default::default();
+        let core = Arc::new(Core { node, line, bell, is_ending, drains_asked, drains_done });
+        let mut attachment = Self { pid: getpid(), core, threads: Vec::new() };
+        attachment.spawn("verbsim-nic", Core::serve)?;
+        attachment.spawn("verbsim-watch", Core::watch_hub)?;
+        Ok(attachment)
+    }
+
+    fn spawn(&mut self, name: &str, work: fn(&Core)) -> Result<()> {
+        let core = Arc::clone(&self.core);
+        self.threads.push(process::spawn_deaf(name, move || work(&core))?);
+        Ok(())
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.core.node
+    }
+
+    /// Has the device answer all that has arrived, as a NIC would have by now. It neither locks nor
+    /// allocates, so a signal handler may call it. In the child of a `vfork` it does nothing.
+    pub fn finish_answering(&self) {
+        if getpid() != self.pid {
+            return;
+        }
+        let asked = self.core.drains_asked.fetch_add(1, SeqCst) + 1;
+        self.core.bell.ring(true);
+        let began = std::time::Instant::now();
+        while self.core.drains_done.load(SeqCst) < asked && began.elapsed() < EXIT_PATIENCE {
+            _ = rustix::thread::nanosleep(&EXIT_PAUSE);
+        }
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.core.is_ending.store(true, SeqCst);
+        self.core.bell.ring(true);
+        let mut threads = self.threads.drain(..);
+        // The device's thread ends first, or it would take the hang-up for the hub's end.
+        threads.next().map(JoinHandle::join);
+        self.core.line.hang_up();
+        threads.next().map(JoinHandle::join);
+    }
+}
+
+impl Core {
+    /// The device's work, while the program is not polling.
+    fn serve(&self) {
+        loop {
+            self.bell.reset();
+            if self.is_ending.load(SeqCst) {
+                return;
+            }
+            let asked = self.drains_asked.load(SeqCst);
+            if asked != self.drains_done.load(SeqCst) {
+                self.node.drain();
+                self.drains_done.store(asked, SeqCst);
+            }
+            match self.node.serve() {
+                Rest::Not => {}
+                Rest::For(longest) => self.bell.sleep(Some(longest)),
+                Rest::UntilWoken => self.bell.sleep(None),
+            }
+        }
+    }
+
+    fn watch_hub(&self) {
+        self.line.wait_for_hang_up();
+        // Asking for the notices then shows that it has gone.
+        if !self.is_ending.load(SeqCst) {
+            self.bell.post();
+        }
+    }
+}
