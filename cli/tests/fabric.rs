@@ -58,6 +58,21 @@ cases! {
     ],
 }
 
+#[test]
+fn it_needs_no_call_that_a_container_refuses() {
+    let confine = support::compile_with("fabric/confine.c", &[]);
+    for (source, case) in [
+        ("fabric/progress.c", "one_sided_requests_reach_a_target_that_sleeps"),
+        ("fabric/failures.c", "a_killed_server_is_disconnected_and_frees_its_port"),
+        ("fabric/failures.c", "a_child_does_not_hide_its_parents_death"),
+    ] {
+        let program = support::compile_with(source, &["-libverbs", "-lrdmacm"]);
+        let mut command = std::process::Command::new(&confine);
+        command.args([support::VERBSIM, "run", "--"]).arg(program).arg(case);
+        support::finish(command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))).succeeds();
+    }
+}
+
 /// A command that stays in a fabric until it is dropped, and is then killed.
 struct Occupant {
     child: Child,
