@@ -1,6 +1,6 @@
 //! Two simulated hosts bounce checked messages over RC, and then make one mistake on purpose.
 //!
-//! `cargo run --release --example pingpong`
+//! `cargo run --example pingpong`
 
 use verbsim::sim::{Fabric, Profile};
 use verbsim::{
