@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::fs::OFlags;
 use rustix::io::{ReadWriteFlags, preadv2};
 use verbsim_api::{Errno, Result, WatchId};
 
@@ -133,7 +134,8 @@ impl Doorbell {
             Some(event) => Ok(Attempt::Taken(event)),
             None => {
                 watched?;
-                turn.sleepers += 1;
+                let flags = rustix::fs::fcntl_getfl(&self.signal.fd);
+                turn.sleepers += usize::from(!flags.is_ok_and(|it| it.contains(OFlags::NONBLOCK)));
                 Ok(Attempt::SleepOn(self.fd()))
             }
         }

@@ -47,6 +47,7 @@ cases! {
         exec_ends_the_old_qps_and_can_make_new_ones,
         the_end_of_the_hub_fails_calls_and_hangs_none,
     ],
+    tools: [a_verb_in_a_signal_handler_does_not_hang],
     sharing: [
         no_two_qps_of_a_device_have_one_number,
         an_xrc_target_serves_the_srqs_of_other_processes,
@@ -71,6 +72,19 @@ fn it_needs_no_call_that_a_container_refuses() {
         command.args([support::VERBSIM, "run", "--"]).arg(program).arg(case);
         support::finish(command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))).succeeds();
     }
+}
+
+#[test]
+fn sanitizers_and_valgrind_find_nothing_in_a_clean_program() {
+    let built_with =
+        |flag| support::compile_with("fabric/tools.c", &[flag, "-libverbs", "-lrdmacm"]);
+    support::run(&[], built_with("-fsanitize=address"), &["a_clean_program_that_forks"]).succeeds();
+    // ThreadSanitizer needs a known layout.
+    let threads = built_with("-fsanitize=thread");
+    support::run(&[], "setarch", &["-R", threads.to_str().unwrap(), "a_clean_program"]).succeeds();
+    let plain = built_with("-O0");
+    support::run(&[], "valgrind", &["-q", plain.to_str().unwrap(), "a_write_between_processes"])
+        .succeeds();
 }
 
 /// A command that stays in a fabric until it is dropped, and is then killed.
@@ -166,6 +180,14 @@ fn a_fabric_lasts_for_a_child_that_outlives_the_command() {
 fn a_fabric_lasts_for_a_command_that_closes_its_descriptors() {
     let script = "for fd in /proc/$$/fd/???; do fd=${fd##*/}; exec {fd}>&- || exit; done; sleep 0.2; ibv_devices";
     support::run(&[], "bash", &["-c", script]).succeeds().prints("sim0");
+}
+
+#[test]
+fn a_fabric_lasts_for_a_child_that_inherits_no_descriptor() {
+    let script = "import os, subprocess; print(os.environ['VERBSIM_FABRIC'], flush=True); \
+                  subprocess.Popen(['sh', '-c', 'sleep 1; ibv_devices'], close_fds=True)";
+    let outcome = support::run(&[], "python3", &["-c", script]).succeeds().prints("sim0");
+    wait_for_end(outcome.stdout.lines().next().unwrap());
 }
 
 #[test]

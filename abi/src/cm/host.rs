@@ -59,6 +59,7 @@ impl Host {
             if let Some(host) = unsafe { old.as_ref() }.filter(|host| !host.is_inherited()) {
                 return Ok(host);
             }
+            verbsim_shm::keep_in_sight(old);
             let new = Box::into_raw(Box::new(Self::new().inspect_err(|error| warn(error))?));
             if CURRENT.compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire).is_err() {
                 // SAFETY: no other thread has seen it.

@@ -152,3 +152,9 @@ extern "C" fn verbsim_hook__exit(status: c_int) -> ! {
 extern "C" fn exit_by_its_iso_name(status: c_int) -> ! {
     verbsim_hook__exit(status)
 }
+
+/// ThreadSanitizer sees the library's allocations and none of its locks, and would report races.
+#[unsafe(export_name = "verbsim_hook___tsan_default_suppressions")]
+extern "C" fn thread_sanitizer_suppressions() -> *const std::ffi::c_char {
+    c"called_from_lib:libverbsim.so\n".as_ptr()
+}

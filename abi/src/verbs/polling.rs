@@ -49,7 +49,7 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr)
         let (cq, attr) = unsafe { (Cq::of(cq.cast())?, attr.as_ref()) };
         check_mask(attr.map_or(0, |attr| attr.comp_mask), 0, Errno::EINVAL)?;
         cq.verbs()?;
-        cq.polling.gate.enter();
+        cq.polling.gate.enter("ibv_end_poll");
         let stepped = step(cq);
         if !matches!(stepped, Ok(true)) {
             cq.polling.gate.leave();

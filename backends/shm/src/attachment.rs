@@ -1,8 +1,8 @@
 //! A process's place in the fabric, from its first open context to the close of its last.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::process::{Pid, getpid};
@@ -12,7 +12,7 @@ use verbsim_sim::remote::{Node, Rest};
 
 use crate::line::Line;
 use crate::member::OpenMemory;
-use crate::process::{self, Descriptor};
+use crate::process::{DeafThread, Descriptor};
 use crate::protocol::{Role, Welcome};
 use crate::shared::{Arena, Bell, Bells};
 use crate::uplink::Links;
@@ -24,7 +24,7 @@ const EXIT_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000 };
 pub(crate) struct Attachment {
     pid: Pid,
     core: Arc<Core>,
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<DeafThread>,
 }
 
 /// What its threads share.
@@ -53,14 +53,14 @@ impl Attachment {
         let (is_ending, drains_asked, drains_done) = Default::default();
         let core = Arc::new(Core { node, line, bell, is_ending, drains_asked, drains_done });
         let mut attachment = Self { pid: getpid(), core, threads: Vec::new() };
-        attachment.spawn("verbsim-nic", Core::serve)?;
-        attachment.spawn("verbsim-watch", Core::watch_hub)?;
+        attachment.spawn(c"verbsim-nic", Core::serve)?;
+        attachment.spawn(c"verbsim-watch", Core::watch_hub)?;
         Ok(attachment)
     }
 
-    fn spawn(&mut self, name: &str, work: fn(&Core)) -> Result<()> {
+    fn spawn(&mut self, name: &CStr, work: fn(&Core)) -> Result<()> {
         let core = Arc::clone(&self.core);
-        self.threads.push(process::spawn_deaf(name, move || work(&core))?);
+        self.threads.push(DeafThread::spawn(name, move || work(&core))?);
         Ok(())
     }
 
@@ -89,9 +89,9 @@ impl Drop for Attachment {
         self.core.bell.ring(true);
         let mut threads = self.threads.drain(..);
         // The device's thread ends first, or it would take the hang-up for the hub's end.
-        threads.next().map(JoinHandle::join);
+        drop(threads.next());
         self.core.line.hang_up();
-        threads.next().map(JoinHandle::join);
+        drop(threads.next());
     }
 }
 

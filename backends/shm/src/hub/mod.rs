@@ -2,6 +2,7 @@
 
 mod departures;
 mod exchange;
+mod heirs;
 mod managers;
 mod session;
 
@@ -12,6 +13,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustix::net::SocketAddrUnix;
 use rustix::net::sockopt::socket_acceptconn;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -25,6 +27,7 @@ const NAME: &str = "verbsim-hub";
 const PAUSE: Duration = Duration::from_millis(10);
 
 struct Hub {
+    address: Vec<u8>,
     departures: Departures,
     clients: Mutex<usize>,
     /// The first command sets it up.
@@ -37,6 +40,12 @@ struct Client(Arc<Hub>);
 impl Drop for Client {
     fn drop(&mut self) {
         let mut clients = lock(&self.0.clients);
+        let mut may_have_heirs = true;
+        while *clients == 1 && may_have_heirs {
+            drop(clients);
+            may_have_heirs = heirs::outlive_one(&self.0.address);
+            clients = lock(&self.0.clients);
+        }
         *clients -= 1;
         if *clients == 0 {
             std::process::exit(0);
@@ -47,7 +56,7 @@ impl Drop for Client {
 /// Runs this program again, as the hub of `listener`.
 pub(crate) fn start(listener: OwnedFd) -> io::Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg0(NAME).current_dir("/").env_remove("LD_PRELOAD");
+    command.arg0(NAME).current_dir("/").env_remove("LD_PRELOAD").env_remove(crate::entry::VARIABLE);
     command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
     process::spawn_detached(command)
 }
@@ -71,7 +80,12 @@ pub fn serve() -> ExitCode {
     let (Ok(true), Ok(departures)) = (socket_acceptconn(&listener), Departures::new()) else {
         return ExitCode::FAILURE;
     };
-    let hub = Arc::new(Hub { departures, clients: Mutex::new(0), exchange: Mutex::new(None) });
+    let name =
+        rustix::net::getsockname(&listener).ok().and_then(|it| SocketAddrUnix::try_from(it).ok());
+    let address =
+        name.as_ref().and_then(SocketAddrUnix::abstract_name).unwrap_or_default().to_vec();
+    let hub =
+        Arc::new(Hub { address, departures, clients: Mutex::new(0), exchange: Mutex::new(None) });
     loop {
         let served = Socket::accept(listener.as_fd()).and_then(|socket| {
             *lock(&hub.clients) += 1;
@@ -79,7 +93,8 @@ pub fn serve() -> ExitCode {
             // Each has a thread, so one that is stopped half way through a request holds up nobody.
             std::thread::Builder::new().spawn(move || {
                 _ = session::serve(&client.0, &socket);
-                // If this is the last, its peer sees the end only once there is nothing to join.
+                // The last client may wait for long, and others for its socket to close.
+                drop(socket);
                 drop(client);
             })
         });

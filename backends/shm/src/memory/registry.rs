@@ -39,7 +39,7 @@ pub(super) struct State {
 
 extern "C" fn forget_parent() {
     HOLDS.store(0, Ordering::Relaxed);
-    CURRENT.store(null_mut(), Ordering::Release);
+    crate::keep_in_sight(CURRENT.swap(null_mut(), Ordering::AcqRel));
 }
 
 impl Registry {

@@ -21,9 +21,18 @@ pub(crate) fn generation() -> u32 {
     GENERATION.load(SeqCst)
 }
 
+/// For what a child can neither use nor free. A leak checker would blame the program for it.
+pub fn keep_in_sight<T>(inherited: *mut T) {
+    #[used]
+    static KEPT: [AtomicPtr<()>; 64] = [const { AtomicPtr::new(null_mut()) }; 64];
+    _ = KEPT
+        .iter()
+        .any(|kept| kept.compare_exchange(null_mut(), inherited.cast(), SeqCst, SeqCst).is_ok());
+}
+
 extern "C" fn start_afresh() {
     GENERATION.fetch_add(1, SeqCst);
-    SLOT.store(null_mut(), SeqCst);
+    keep_in_sight(SLOT.swap(null_mut(), SeqCst));
     for fd in PARENTS_OWN.iter().map(|own| own.swap(VACANT, SeqCst)).filter(|fd| *fd != VACANT) {
         // SAFETY: its owner is the parent's, which the child neither uses nor drops.
         unsafe { rustix::io::close(fd) };

@@ -2,17 +2,17 @@
 #![allow(unsafe_code)]
 
 mod forks;
+mod thread;
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 
+pub use forks::keep_in_sight;
 pub(crate) use forks::{Descriptor, existing_slot, generation, high_copy, slot};
+pub(crate) use thread::DeafThread;
 
 /// Has `exit` call `handler`. Only the first call counts, and it holds for forked children too.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
@@ -35,23 +35,6 @@ pub(crate) fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
         0 => Ok(peer),
         _ => Err(io::Error::last_os_error()),
     }
-}
-
-/// Starts a thread that never gets a signal, since a program expects those on threads of its own.
-pub(crate) fn spawn_deaf(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
-    let (mut all, mut usual) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each call fills the set that the next one reads.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), usual.as_mut_ptr());
-    }
-    let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
-    // SAFETY: filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, usual.as_ptr(), null_mut()) };
-    spawned
 }
 
 /// Runs a command that is nobody's child, in a session of its own: no `wait` of the program's

@@ -37,7 +37,7 @@ impl SimContext {
     }
 
     fn call<T>(&self, call: &'static str, work: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
-        self.shared.with(work).map_err(|error| error.in_call(call))
+        self.shared.try_with(work).flatten().map_err(|error| error.in_call(call))
     }
 
     fn nic<'a>(&self, world: &'a mut World) -> &'a mut Nic {
@@ -105,13 +105,14 @@ impl SimContext {
         is_starved: impl FnOnce(&Nic) -> bool,
         work: impl FnOnce(&mut Nic, &mut Io) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
-        let posted = self.shared.with(|world| {
+        let posted = self.shared.try_with(|world| {
             world.note_activity().map_err(|error| PostError::new(0, error))?;
             if world.remote.is_some() && is_starved(self.nic(world)) {
                 world.drain();
             }
             work(&mut world.nics[self.nic as usize], &mut world.io)
         });
+        let posted = posted.map_err(|error| PostError::new(0, error)).flatten();
         posted.map_err(|failed| failed.map_error(|error| error.in_call(call)))
     }
 
@@ -133,7 +134,7 @@ impl SimContext {
 
 impl Drop for SimContext {
     fn drop(&mut self) {
-        self.shared.with(|world| {
+        _ = self.shared.try_with(|world| {
             world.drain();
             world.nics[self.nic as usize].close(&mut world.io, self.id);
         });
@@ -529,7 +530,7 @@ unsafe impl Verbs for SimContext {
     }
 
     fn unwatch(&self, watch: WatchId) {
-        drop(self.shared.with(|world| world.watchers.remove(watch)));
+        drop(self.shared.try_with(|world| world.watchers.remove(watch)));
     }
 
     fn block_on(&self, task: Pin<&mut dyn Future<Output = ()>>) -> Result<()> {

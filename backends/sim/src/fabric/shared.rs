@@ -1,5 +1,6 @@
 //! The fabric's lock, and how its time passes in each mode.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -112,6 +113,7 @@ impl Shared {
     }
 
     pub fn with<R>(&self, work: impl FnOnce(&mut World) -> R) -> R {
+        let inside = Inside::enter();
         let mut world = self.0.lock();
         world.catch_up();
         let result = work(&mut world);
@@ -125,8 +127,19 @@ impl Shared {
         }
         let woken = std::mem::take(&mut world.watchers.woken);
         drop(world);
+        drop(inside);
         woken.into_iter().for_each(Waker::wake);
         result
+    }
+
+    /// The same for a call that a C program's signal handler may make in the middle of another.
+    pub fn try_with<R>(&self, work: impl FnOnce(&mut World) -> R) -> Result<R> {
+        match IS_INSIDE.get() {
+            true => {
+                Err(Error::new(Errno::EDEADLK, "it has interrupted another verb on its thread"))
+            }
+            false => Ok(self.with(work)),
+        }
     }
 
     pub fn let_others_in(&self) {
@@ -140,7 +153,7 @@ impl Shared {
         left: impl FnOnce(&mut World) -> Result<Option<Awaited>>,
     ) -> Result<WatchId> {
         // A refused waker comes back out, to be dropped after the lock is released.
-        let watched = self.with(|world| {
+        let watched = self.try_with(|world| {
             let awaited = match world.runs_while_tasks_sleep() {
                 true => world.check_driver().and_then(|()| left(world)),
                 false => world.idle().map(|()| None),
@@ -149,7 +162,7 @@ impl Shared {
                 Ok(awaited) => Ok(world.watchers.add(awaited, waker)),
                 Err(error) => Err((error, waker)),
             }
-        });
+        })?;
         watched.map_err(|(error, _)| error.in_call("wait"))
     }
 
@@ -223,6 +236,24 @@ impl Locked {
             let waited = self.has_earlier_event.wait_timeout(world, rest);
             world = waited.unwrap_or_else(PoisonError::into_inner).0;
         }
+    }
+}
+
+thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+
+/// Marks a thread that holds a fabric's lock, or is about to.
+struct Inside;
+
+impl Inside {
+    fn enter() -> Self {
+        IS_INSIDE.set(true);
+        Self
+    }
+}
+
+impl Drop for Inside {
+    fn drop(&mut self) {
+        IS_INSIDE.set(false);
     }
 }
 

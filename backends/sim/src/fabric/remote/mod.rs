@@ -69,7 +69,7 @@ impl Remote {
         let shared = Arc::clone(shared);
         let catch_up = move || {
             let _kept = &keeps;
-            shared.with(|_| ());
+            _ = shared.try_with(|_| ());
         };
         self.uplink.connection_manager(nic, Box::new(catch_up))
     }
