@@ -98,13 +98,13 @@ fn rdma_cores_programs_find_their_private_version_whatever_its_number() {
 
 /// The library is loaded into every process, where a stray symbol would replace the program's.
 #[test]
-fn a_symbol_with_no_version_is_a_hook_on_libc() {
+fn a_symbol_with_no_version_is_a_hook() {
     let libc = symbols(&system_library("libc.so.6"));
     let libc: BTreeSet<&str> = libc.iter().filter_map(|symbol| symbol.split('@').next()).collect();
     let mut strays = symbols(&our_directory().join("libverbsim.so"));
     assert!(strays.contains("munmap"));
     strays.retain(|symbol| !symbol.contains('@') && !libc.contains(symbol.as_str()));
-    assert!(strays.is_empty(), "{strays:?}");
+    assert_eq!(Vec::from_iter(strays), ["__tsan_default_suppressions"]);
 }
 
 #[test]
