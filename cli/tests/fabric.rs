@@ -36,6 +36,8 @@ cases! {
         a_requester_that_was_stopped_does_not_time_out,
         requests_to_a_stopped_peer_can_be_flushed,
         datagrams_do_not_wait_for_a_stopped_peer_for_ever,
+        nothing_piles_up_for_a_stopped_peer,
+        a_port_is_free_as_soon_as_its_process_has_been_waited_for,
         what_has_left_a_process_outlives_it,
         a_peer_that_is_killed_while_stopped_fails_what_waited,
         peers_killed_at_any_moment_wedge_nobody_and_leave_nothing,

@@ -105,6 +105,43 @@ static void datagrams_do_not_wait_for_a_stopped_peer_for_ever(void)
 	join(stopped);
 }
 
+static long peak_memory(void)
+{
+	struct rusage usage;
+	CHECK_EQ(getrusage(RUSAGE_SELF, &usage), 0);
+	return usage.ru_maxrss << 10;
+}
+
+static void nothing_piles_up_for_a_stopped_peer(void)
+{
+	struct process stopped = spawn(serve_passively);
+	struct host host = open_host();
+	struct connection connection = connect_over(&host, stopped.link);
+	struct ibv_qp *qp = datagram_qp(&host);
+	struct ibv_ah *ah = MUST(ibv_create_ah(host.pd, &host.path));
+	strike(stopped, SIGSTOP);
+	fill(&host, 0);
+	long before = peak_memory();
+	for (int round = 0; round < 16; round++)
+		post(connection, IBV_WR_RDMA_WRITE, range(&host, 0, BUFFER_LEN));
+	/* Each list starts with a datagram that can leave. */
+	struct ibv_sge sge = range(&host, 0, 1024);
+	struct ibv_send_wr list[32], *bad;
+	for (int index = 0; index < 32; index++) {
+		list[index] = (struct ibv_send_wr){
+			.next = index < 31 ? &list[index + 1] : NULL, .sg_list = &sge, .num_sge = 1,
+			.opcode = IBV_WR_SEND,
+			.wr.ud = { ah, index ? connection.peer.qpn : qp->qp_num, QKEY },
+		};
+	}
+	for (int round = 0; round < 1000; round++) {
+		CHECK_EQ(ibv_post_send(qp, list, &bad), 0);
+		for (int index = 0; index < 32; index++)
+			COMPLETES(host.cq, IBV_WC_SUCCESS);
+	}
+	CHECK(peak_memory() - before < 2 * BUFFER_LEN);
+}
+
 static void parting_sender(int link)
 {
 	struct host host = open_host();
@@ -271,6 +308,33 @@ static void a_killed_server_is_disconnected_and_frees_its_port(void)
 	CHECK_EQ(rdma_bind_addr(new_id(), service()), 0);
 }
 
+static pid_t hub;
+
+static void resume_hub(int signal)
+{
+	kill(hub, SIGCONT);
+}
+
+/* The hub learns of the death and of the bind at the same moment. */
+static void a_port_is_free_as_soon_as_its_process_has_been_waited_for(void)
+{
+	hub = find_hub();
+	signal(SIGALRM, resume_hub);
+	for (int round = 0; round < 30; round++) {
+		struct rdma_cm_id *id = new_id();
+		struct process server = spawn(cm_server);
+		await(server.link);
+		CHECK_EQ(kill(hub, SIGSTOP), 0);
+		strike(server, SIGKILL);
+		ualarm(10000, 0);
+		CHECK_EQ(rdma_bind_addr(id, service()), 0);
+		CHECK_EQ(rdma_destroy_id(id), 0);
+		/* The next round must not meet this one's alarm. */
+		ualarm(0, 0);
+		resume_hub(0);
+	}
+}
+
 static void forking_peer(int link)
 {
 	struct host host = open_host();
@@ -409,6 +473,8 @@ int main(int argc, char **argv)
 			CASE(a_requester_that_was_stopped_does_not_time_out),
 			CASE(requests_to_a_stopped_peer_can_be_flushed),
 			CASE(datagrams_do_not_wait_for_a_stopped_peer_for_ever),
+			CASE(nothing_piles_up_for_a_stopped_peer),
+			CASE(a_port_is_free_as_soon_as_its_process_has_been_waited_for),
 			CASE(what_has_left_a_process_outlives_it),
 			CASE(a_peer_that_is_killed_while_stopped_fails_what_waited),
 			CASE(peers_killed_at_any_moment_wedge_nobody_and_leave_nothing),
