@@ -5,6 +5,7 @@ import importlib
 import json
 import pkgutil
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,8 @@ from .runner import Runner
 
 
 def main(description: str) -> int:
+    # As after Ctrl-C, the running case then ends its processes.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("pattern", nargs="?", default="", help="only rows that match this regex")
     parser.add_argument("--quick", action="store_true", help="only the part that CI runs")
