@@ -6,10 +6,10 @@
 use std::ffi::{c_char, c_int};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fmt, ptr};
 
 use verbsim_api::{Errno, Error, Result};
+pub use verbsim_shm::lock;
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
@@ -141,10 +141,4 @@ pub fn c_text<const N: usize>(text: &str) -> [c_char; N] {
     let mut field = [0; N];
     field[..N - 1].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char);
     field
-}
-
-/// Takes a lock, whether or not a holder has panicked.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -20,14 +20,9 @@ mod socket;
 mod topology;
 mod uplink;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use entry::{Ticket, enter};
 pub use hub::{is_hub, serve};
 pub use member::{DeviceInfo, Member, OpenMemory, before_exit};
 pub use process::keep_in_sight;
 pub use settings::{DeviceSettings, Settings};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use verbsim_sim::remote::lock;

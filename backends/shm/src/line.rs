@@ -11,7 +11,7 @@ use verbsim_api::{Errno, Error, Result};
 
 use crate::lock;
 use crate::protocol::{Reply, Request, Role, VERSION};
-use crate::socket::Socket;
+use crate::socket::{Socket, wait_for_any};
 
 pub(crate) struct Line {
     socket: Socket,
@@ -64,8 +64,7 @@ impl Line {
     }
 
     pub fn wait_for_hang_up(&self) {
-        let watched = &mut [PollFd::new(&self.socket, PollFlags::RDHUP)];
-        _ = rustix::io::retry_on_intr(|| rustix::event::poll(watched, None));
+        _ = wait_for_any(&mut [PollFd::new(&self.socket, PollFlags::RDHUP)]);
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::event::{PollFd, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -32,6 +33,11 @@ pub(crate) fn listen(address: &str) -> io::Result<OwnedFd> {
     net::bind(&socket, &abstract_name(address)?)?;
     net::listen(&socket, i32::MAX)?;
     Ok(socket)
+}
+
+/// Sleeps until one of these sockets or processes has what it is watched for.
+pub(crate) fn wait_for_any(watched: &mut [PollFd<'_>]) -> io::Result<()> {
+    Ok(retry_on_intr(|| poll(watched, None)).map(drop)?)
 }
 
 pub(crate) struct Socket(Descriptor);

@@ -1,5 +1,6 @@
 //! What `verbsim-shm` needs to spread a fabric over processes. It is not a stable interface.
 
+pub use crate::fabric::lock;
 pub use crate::fabric::process_memory::{Guard, map_file};
 pub use crate::fabric::remote::{
     Answer, CatchUp, Incoming, Keepsake, MemberId, News, Node, Pressure, Question, Registry, Rest,

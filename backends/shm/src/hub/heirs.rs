@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::entry::VARIABLE;
+use crate::socket::wait_for_any;
 
 /// How often to look where a process cannot be waited for.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -25,8 +26,8 @@ fn find(address: &[u8]) -> Option<Pid> {
 /// Waits for one to end, and says whether there was one.
 pub(super) fn outlive_one(address: &[u8]) -> bool {
     let Some(heir) = find(address) else { return false };
-    let process = pidfd_open(heir, PidfdFlags::empty());
-    let watch = |process| rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], None);
+    let process = pidfd_open(heir, PidfdFlags::empty()).map_err(std::io::Error::from);
+    let watch = |process| wait_for_any(&mut [PollFd::new(&process, PollFlags::IN)]);
     // A process of another PID namespace can be listed under a number that is somebody else's.
     if std::fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into())
         || process.and_then(watch).is_err()

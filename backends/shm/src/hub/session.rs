@@ -13,7 +13,7 @@ use super::Hub;
 use super::exchange::{Exchange, Mailbox};
 use super::managers::Managers;
 use crate::protocol::{Failure, Request, Role, VERSION};
-use crate::socket::Socket;
+use crate::socket::{Socket, wait_for_any};
 use crate::{Settings, lock};
 
 pub(super) fn serve(hub: &Hub, socket: &Socket) -> io::Result<()> {
@@ -45,13 +45,11 @@ fn serve_command(hub: &Hub, socket: &Socket, settings: Option<Settings>) -> io::
     let entered = set_up(hub, settings);
     let is_in = entered.is_ok();
     reply(socket, entered)?;
-    let ends = [
-        Some((socket.as_fd(), PollFlags::RDHUP)),
-        process.as_ref().map(|it| (it.as_fd(), PollFlags::IN)),
-    ];
-    for (descriptor, end) in ends.into_iter().flatten().filter(|_| is_in) {
-        let watched = &mut [PollFd::from_borrowed_fd(descriptor, end)];
-        rustix::io::retry_on_intr(|| rustix::event::poll(watched, None))?;
+    if is_in {
+        wait_for_any(&mut [PollFd::new(socket, PollFlags::RDHUP)])?;
+        if let Some(process) = process {
+            wait_for_any(&mut [PollFd::new(&process, PollFlags::IN)])?;
+        }
     }
     Ok(())
 }
@@ -109,7 +107,7 @@ fn serve_member(hub: &Hub, exchange: &Mutex<Exchange>, socket: &Socket) -> io::R
 fn has_request(socket: &Socket, process: Option<&OwnedFd>) -> io::Result<bool> {
     let Some(process) = process else { return Ok(true) };
     let watched = &mut [PollFd::new(socket, PollFlags::IN), PollFd::new(process, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| rustix::event::poll(watched, None))?;
+    wait_for_any(watched)?;
     Ok(watched[1].revents().is_empty())
 }
 

@@ -23,6 +23,7 @@ pub use crate::model::Counters;
 use crate::model::PortId;
 pub(crate) use process_memory::ProcessMemory;
 use shared::Shared;
+pub use shared::lock;
 
 /// A simulated network. Clones are the same network, which lives as long as anything on it.
 ///
