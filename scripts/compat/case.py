@@ -1,7 +1,7 @@
-"""What a suite is made of. A suite is a module in `suites/` whose `cases()` yields `Case`s."""
+"""What a suite is made of: a module in `suites/` whose `cases()` yields `Case`s and `Verdict`s."""
 
 from dataclasses import dataclass
-from typing import Optional
+from typing import Callable, Optional
 
 
 @dataclass(frozen=True)
@@ -10,13 +10,16 @@ class Source:
 
     debian: tuple[str, ...] = ()
     conda: Optional[str] = None
+    # The Debian release that has the packages, if not the machine's. Its programs run in a chroot.
+    release: Optional[str] = None
 
 
 @dataclass(frozen=True)
 class Program:
     """One process. It must exit with 0, and its output must match all of `prints` and no `never`.
 
-    In `command`, `{port}` is a free port and `{address}` one of the machine's own.
+    In `command`, `{port}` is a free port, `{address}` one of the machine's own, and `{suites}` a
+    copy of the directory of suites.
     """
 
     command: str
@@ -37,7 +40,25 @@ class Case:
     profile: str = "roce"
     options: tuple[str, ...] = ()
     quick: bool = False
+    # Whether it runs only with `--all`.
+    opt_in: bool = False
+    as_root: bool = False
     seconds: int = 120
+    # Reads the client's output. It raises `Failed`, or returns a remark for the table.
+    judge: Optional[Callable[[str], str]] = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A row that runs nothing, and judges what the cases before it have found."""
+
+    name: str
+    source: Source
+    # It raises `Failed` or `Skipped`, or returns a remark for the table.
+    judge: Callable[[], str]
+    profile: str = "all"
+    quick: bool = False
+    opt_in: bool = False
 
 
 class Failed(Exception):

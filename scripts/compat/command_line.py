@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from . import install, suites
-from .case import Case, Failed, Skipped
+from .case import Case, Failed, Skipped, Verdict
 from .runner import Runner
 
 
@@ -24,6 +24,7 @@ def main(description: str) -> int:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("pattern", nargs="?", default="", help="only rows that match this regex")
     parser.add_argument("--quick", action="store_true", help="only the part that CI runs")
+    parser.add_argument("--all", action="store_true", help="newer Debian releases' programs too")
     parser.add_argument("--verbsim", type=Path, help="the command to test [default: build it]")
     parser.add_argument("--verbose", action="store_true", help="show the output of passes too")
     parser.add_argument(
@@ -37,6 +38,7 @@ def main(description: str) -> int:
             print(install.conda(install.RDMA_CORE.conda))
             return 0
         rows = [row for row in _rows() if row[1].quick or not options.quick]
+        rows = [row for row in rows if options.all or not row[1].opt_in]
         rows = [row for row in rows if re.search(options.pattern, " ".join(row[0].split()))]
         if not rows:
             parser.error(f"no case matches {options.pattern!r}")
@@ -48,21 +50,26 @@ def main(description: str) -> int:
         return 130
 
 
-def _rows() -> list[tuple[str, Case]]:
+def _rows() -> list[tuple[str, Case | Verdict]]:
     rows = []
     for module in pkgutil.iter_modules(suites.__path__):
         for case in importlib.import_module(f"{suites.__name__}.{module.name}").cases():
-            origin = "conda-forge" if case.source.conda else "Debian"
+            origin = "conda-forge" if case.source.conda else case.source.release or "Debian"
             rows.append((f"{origin:12}{case.profile:10}{case.name}", case))
     return rows
 
 
-def _install(cases: list[Case]) -> None:
+def _install(cases: list[Case | Verdict]) -> None:
     """Everything is fetched now, since the cases' namespaces have no route out."""
-    install.debian({"iproute2", *(package for case in cases for package in case.source.debian)})
-    for package in {case.source.conda for case in cases if case.source.conda}:
+    sources = {case.source for case in cases}
+    local = (package for source in sources if not source.release for package in source.debian)
+    install.debian({"iproute2", *local})
+    for source in sources:
         try:
-            install.conda(package)
+            if source.conda:
+                install.conda(source.conda)
+            if source.release:
+                install.chroot(source)
         except Skipped:
             pass  # Each of its cases says so.
 
@@ -74,7 +81,7 @@ def _build() -> Path:
     return Path(next(filter(None, executables)))
 
 
-def _run(rows: list[tuple[str, Case]], verbsim: Path, is_verbose: bool) -> int:
+def _run(rows: list[tuple[str, Case | Verdict]], verbsim: Path, is_verbose: bool) -> int:
     width = max(len(label) for label, _ in rows)
     counts = Counter()
     with tempfile.TemporaryDirectory(prefix="verbsim-compatibility-") as directory:
@@ -84,7 +91,8 @@ def _run(rows: list[tuple[str, Case]], verbsim: Path, is_verbose: bool) -> int:
             start = time.monotonic()
             result, reason = "pass", ""
             try:
-                runner.run(case)
+                if remark := runner.run(case):
+                    reason = f": {remark}"
             except Failed as failure:
                 result, reason = "FAIL", f": {failure}"
             except Skipped as skip:

@@ -47,8 +47,30 @@ def conda(package: str) -> Path:
     return prefix
 
 
+@functools.cache
+def chroot(source: Source) -> Path:
+    """The root of a small system of the source's Debian release, with its packages."""
+    if not IS_ROOT:
+        raise Skipped("only root can use a chroot")
+    root = CACHE / "-".join((source.release, *source.debian))
+    if not (root / "installed").exists():
+        debian({"mmdebstrap"})
+        if not shutil.which("mmdebstrap"):
+            raise Skipped("mmdebstrap is not installed")
+        shutil.rmtree(root, ignore_errors=True)
+        CACHE.mkdir(exist_ok=True)
+        # Its mounts end with the namespace, so that an interrupted install is safe to remove.
+        command = ["unshare", "--mount", "mmdebstrap", "--variant=essential"]
+        command += [f"--include={','.join(source.debian)}", source.release, root]
+        subprocess.run(command, check=True, stdout=2, timeout=SECONDS, umask=0o022)
+        (root / "installed").touch()
+    return root
+
+
 def find(source: Source, program: str) -> str:
     """The path of one of a source's programs."""
+    if source.release:
+        return f"/usr/bin/{program}"
     directories = str(conda(source.conda) / "bin") if source.conda else "/usr/bin:/usr/sbin:/bin"
     needed = [package for package in source.debian if shutil.which("dpkg-query")]
     if missing := [package for package in needed if not _is_installed(package)]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Callable
 
 from . import install, network
-from .case import Case, Failed, Program
+from .case import Case, Failed, Program, Skipped, Verdict
 
 NOBODY = 65534
 POLL_SECONDS = 0.02
@@ -21,16 +21,26 @@ POLL_SECONDS = 0.02
 IDLE_POLLS = 5
 # How long a server, or the fabric, may outlast the client.
 LINGER_SECONDS = 20
+# Runs a command in the chroot that is named before it, with the kernel's files and this directory.
+ENTER_CHROOT = (
+    'mount -t tmpfs tmpfs "$0/tmp"; '
+    'for shared in /proc /sys /dev "$PWD"; do mount --mkdir --rbind "$shared" "$0$shared"; done; '
+    'exec unshare --root="$0" --wd="$PWD" "$@"'
+)
 
 
 class Process:
     """A program under `verbsim run`, with its output in a file."""
 
-    def __init__(self, role: str, program: Program, command: list[str], directory: Path):
+    def __init__(
+        self, role: str, program: Program, command: list[str], directory: Path, as_root: bool
+    ):
         self.role, self.program, self.command = role, program, command
         self.log = tempfile.NamedTemporaryFile(mode="r", errors="replace")
-        environment = {"PATH": "/usr/bin:/bin", "HOME": "/nonexistent", "TMPDIR": str(directory)}
-        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if install.IS_ROOT else {}
+        home = str(directory) if as_root else "/nonexistent"
+        environment = {"PATH": "/usr/bin:/bin", "HOME": home, "TMPDIR": str(directory)}
+        nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        user = nobody if install.IS_ROOT and not as_root else {}
         with open(self.log.name, "a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.child = subprocess.Popen(
@@ -70,16 +80,23 @@ class Runner:
         self.verbsim = Path(shutil.copy(verbsim, directory / "verbsim")).resolve()
         self.verbsim.chmod(0o755)
         self.directory = directory
-        if install.IS_ROOT:
-            os.chown(directory, NOBODY, NOBODY)
+        self.suites = shutil.copytree(Path(__file__).parent / "suites", directory / "suites")
         self.processes: list[Process] = []
 
-    def run(self, case: Case) -> None:
-        """Returns if the case passes, and raises `Failed` or `Skipped` if not."""
+    def run(self, case: Case | Verdict) -> str:
+        """Returns a remark if the case passes, and raises `Failed` or `Skipped` if not."""
         self.processes = []
+        if isinstance(case, Verdict):
+            return case.judge()
+        if case.as_root and not install.IS_ROOT:
+            raise Skipped("it needs root")
+        if install.IS_ROOT:
+            owner = 0 if case.as_root else NOBODY
+            os.chown(self.directory, owner, owner)
         network.isolate()
         try:
             self._run(case)
+            return case.judge(self.processes[-1].output()) if case.judge else ""
         finally:
             for process in self.processes:
                 process.kill()
@@ -106,14 +123,18 @@ class Runner:
         self._wait(lambda: not hubs(), LINGER_SECONDS, "the fabric left a process behind")
 
     def _start(self, case: Case, role: str, program: Program, port: int) -> Process:
-        line = program.command.replace("{port}", str(port))
+        line = program.command.replace("{port}", str(port)).replace("{suites}", str(self.suites))
         if "{address}" in line:
             line = line.replace("{address}", network.own_address())
         name, *arguments = shlex.split(line)
         fabric = ["--fabric", f"compatibility-{os.getpid()}-{port}"] if case.server else []
         options = [*fabric, "--profile", case.profile, *case.options]
         command = [str(self.verbsim), "run", *options, "--", install.find(case.source, name)]
-        self.processes.append(Process(role, program, command + arguments, self.directory))
+        if case.source.release:
+            root = str(install.chroot(case.source))
+            command = ["unshare", "--mount", "sh", "-ec", ENTER_CHROOT, root, *command]
+        command += arguments
+        self.processes.append(Process(role, program, command, self.directory, case.as_root))
         return self.processes[-1]
 
     def _wait(self, is_done: Callable[[], bool], seconds: float, complaint: str) -> None:
@@ -133,7 +154,7 @@ class Runner:
         found = set()
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if (process / "exe").readlink() == self.verbsim:
+                if (process / "exe").samefile(self.verbsim):
                     found.add(int(process.name))
         return found
 
