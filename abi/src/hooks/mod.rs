@@ -12,7 +12,7 @@ use std::mem::transmute;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::off_t;
-use next::Next;
+pub(crate) use next::Next;
 use verbsim_shm::memory::calls;
 
 type Address = *mut c_void;

@@ -6,14 +6,26 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 /// The next definition of a function, in the loader's order.
-pub(super) struct Next {
+pub(crate) struct Next {
     name: &'static CStr,
+    version: Option<&'static CStr>,
     address: AtomicPtr<c_void>,
 }
 
 impl Next {
     pub const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicPtr::new(null_mut()) }
+        Self { name, version: None, address: AtomicPtr::new(null_mut()) }
+    }
+
+    /// `name` ends with a zero.
+    pub const fn named(name: &'static str) -> Self {
+        Self::new(c_string(name))
+    }
+
+    /// Prefers this version of the function, where libc has it. `version` ends with a zero.
+    pub const fn versioned(mut self, version: &'static str) -> Self {
+        self.version = Some(c_string(version));
+        self
     }
 
     /// Null until it has been looked up.
@@ -44,7 +56,12 @@ impl Next {
         // SAFETY: the name is a C string, and `errno` is this thread's.
         let address = unsafe {
             let errno = *libc::__errno_location();
-            let address = libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr());
+            let mut address = self.version.map_or(null_mut(), |version| {
+                libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr())
+            });
+            if address.is_null() {
+                address = libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr());
+            }
             if address.is_null() {
                 // The program must not find our error.
                 libc::dlerror();
@@ -61,6 +78,13 @@ impl Next {
     pub fn is_glibcs(&self) -> bool {
         let file = file_of(self.find());
         file.is_some() && file == file_of(Self::new(c"gnu_get_libc_version").find())
+    }
+}
+
+const fn c_string(text: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(text) => text,
+        Err(_) => panic!("it must end with its only zero"),
     }
 }
 

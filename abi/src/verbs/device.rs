@@ -5,18 +5,11 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use verbsim_api::{Errno, Error, Result};
+pub use verbsim_shm::machine::Family;
 use verbsim_shm::{DeviceInfo, Member};
 
 use crate::c::{self, ibv_device};
 use crate::entry::{c_text, given, guard, int, or_null, unsupported, warn};
-
-/// Whose provider library a device would have.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Family {
-    Mlx5,
-    Efa,
-    Rxe,
-}
 
 /// It is never freed, and holds nothing of a `Member`, so it also serves the child of a `fork`.
 #[repr(C)]
@@ -30,11 +23,7 @@ pub struct Device {
 
 impl Device {
     fn new(index: usize, info: &DeviceInfo) -> Self {
-        let family = match info.profile.vendor_id() {
-            0x02c9 => Family::Mlx5,
-            0x1d0f => Family::Efa,
-            _ => Family::Rxe,
-        };
+        let family = Family::of_vendor(info.profile.vendor_id());
         let (node_type, transport_type) = match family {
             Family::Efa => (c::IBV_NODE_UNSPECIFIED, c::IBV_TRANSPORT_UNSPECIFIED),
             _ => (c::IBV_NODE_CA, c::IBV_TRANSPORT_IB),

@@ -3,35 +3,19 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-use verbsim_api::{Errno, Error, GidEntry, GidType, LinkLayer, PortAttr, PortState, Result};
+use verbsim_api::{Errno, Error, GidEntry, GidType, LinkLayer, PortAttr, Result};
+use verbsim_shm::machine::Link;
 
 use super::context::Context;
 use super::device::Family;
 use crate::c::{self, ibv_context, ibv_gid, ibv_gid_entry, ibv_port_attr};
+use crate::discovery::machine;
 use crate::entry::{
     check_mask, guard, int, invalid, or_errno, or_minus_one, put, put_sized, required,
 };
 
-const PHYS_DISABLED: u8 = 3;
-const PHYS_POLLING: u8 = 2;
-const PHYS_LINK_UP: u8 = 5;
-const SUBNET_MANAGER_LID: u16 = 1;
-/// The interface behind every RoCE GID.
-const LOOPBACK_IFINDEX: u32 = 1;
-
-/// The codes of a link's width and of each lane's speed, and the whole speed in 100 Mbit/s.
-fn link_of(family: Family, link_layer: LinkLayer) -> (u8, u8, u64) {
-    let (x1, x4, sdr, edr, hdr) = (1, 2, 1, 32, 64);
-    match (family, link_layer) {
-        (Family::Rxe, _) => (x1, sdr, 25),
-        (_, LinkLayer::INFINIBAND) => (x4, hdr, 2000),
-        _ => (x4, edr, 1000),
-    }
-}
-
 fn port_to_c(family: Family, port: &PortAttr) -> ibv_port_attr {
-    let (active_width, active_speed, _) = link_of(family, port.link_layer);
-    let is_infiniband = port.link_layer == LinkLayer::INFINIBAND;
+    let link = Link::of(family, port.link_layer, port.state);
     let mut attr = ibv_port_attr {
         state: port.state.0,
         max_mtu: port.max_mtu.0,
@@ -43,26 +27,20 @@ fn port_to_c(family: Family, port: &PortAttr) -> ibv_port_attr {
         pkey_tbl_len: port.pkey_tbl_len,
         lid: port.lid.0,
         max_vl_num: 1,
-        active_width,
-        active_speed,
-        active_speed_ex: active_speed.into(),
-        phys_state: match port.state {
-            PortState::DOWN if is_infiniband => PHYS_POLLING,
-            PortState::DOWN => PHYS_DISABLED,
-            _ => PHYS_LINK_UP,
-        },
+        sm_lid: link.manager,
+        port_cap_flags: link.caps,
+        port_cap_flags2: link.caps2,
+        active_width: link.width,
+        active_speed: link.speed,
+        active_speed_ex: link.speed.into(),
+        phys_state: link.physical_state.0,
         link_layer: port.link_layer.0,
         flags: if port.grh_required { c::IBV_QPF_GRH_REQUIRED } else { 0 },
         ..ibv_port_attr::default()
     };
-    if is_infiniband {
-        attr.port_cap_flags =
-            c::IBV_PORT_CM_SUP | c::IBV_PORT_EXTENDED_SPEEDS_SUP | c::IBV_PORT_CAP_MASK2_SUP;
-        attr.port_cap_flags2 = c::IBV_PORT_LINK_WIDTH_2X_SUP | c::IBV_PORT_LINK_SPEED_HDR_SUP;
+    if port.link_layer == LinkLayer::INFINIBAND {
         // The code for four virtual lanes, and a subnet manager's usual timeout of a second.
-        (attr.sm_lid, attr.max_vl_num, attr.subnet_timeout) = (SUBNET_MANAGER_LID, 3, 18);
-    } else if port.link_layer == LinkLayer::ETHERNET {
-        attr.port_cap_flags = c::IBV_PORT_CM_SUP | c::IBV_PORT_IP_BASED_GIDS;
+        (attr.max_vl_num, attr.subnet_timeout) = (3, 18);
     }
     attr
 }
@@ -109,7 +87,7 @@ pub unsafe extern "C" fn ibv_query_port_speed(
     or_errno(|| unsafe {
         let context = Context::of(context)?;
         let port = context.verbs()?.query_port(narrow(port)?)?;
-        put(speed, link_of(context.device.family, port.link_layer).2)
+        put(speed, Link::of(context.device.family, port.link_layer, port.state).rate)
     })
 }
 
@@ -122,13 +100,17 @@ fn gid_slot(context: &Context, port: u8, index: u32) -> Result<Option<GidEntry>>
     Ok(verbs.query_gids(port)?.into_iter().find(|entry| entry.index == index))
 }
 
-fn gid_entry_to_c(port: u8, entry: GidEntry) -> ibv_gid_entry {
+fn gid_entry_to_c(context: &Context, port: u8, entry: GidEntry) -> ibv_gid_entry {
+    let interface = machine().and_then(|machine| {
+        let slots = &machine.devices.get(context.device.index)?.gids;
+        slots.iter().find(|slot| slot.index == entry.index)?.interface.as_ref()
+    });
     ibv_gid_entry {
         gid: entry.gid.into(),
         gid_index: entry.index,
         port_num: port.into(),
         gid_type: entry.gid_type.0,
-        ndev_ifindex: if entry.gid_type == GidType::IB { 0 } else { LOOPBACK_IFINDEX },
+        ndev_ifindex: interface.map_or(0, |interface| interface.index),
     }
 }
 
@@ -180,10 +162,10 @@ pub unsafe extern "C" fn _ibv_query_gid_ex(
     // SAFETY: the caller's promise.
     or_errno(|| unsafe {
         check_entry_request(flags, entry_size)?;
-        let port = narrow(port)?;
-        let slot = gid_slot(Context::of(context)?, port, index)?;
+        let (context, port) = (Context::of(context)?, narrow(port)?);
+        let slot = gid_slot(context, port, index)?;
         let filled = slot.ok_or_else(|| Error::new(Errno::ENODATA, "the slot is empty"))?;
-        put_sized(entry, entry_size, &gid_entry_to_c(port, filled))
+        put_sized(entry, entry_size, &gid_entry_to_c(context, port, filled))
     })
 }
 
@@ -205,7 +187,7 @@ pub unsafe extern "C" fn _ibv_query_gid_table(
                     return Err(invalid("the device has more GIDs than there is room for"));
                 }
                 let to = entries.byte_add(count * entry_size);
-                put_sized(to, entry_size, &gid_entry_to_c(port, entry))?;
+                put_sized(to, entry_size, &gid_entry_to_c(context, port, entry))?;
                 count += 1;
             }
         }

@@ -34,6 +34,13 @@ impl Ticket {
     }
 }
 
+/// The address of the fabric that this process was started in.
+pub(crate) fn address() -> Result<String> {
+    std::env::var(VARIABLE).map_err(|_| {
+        Error::new(Errno::ENODEV, format!("{VARIABLE} is not set; `verbsim run` sets it"))
+    })
+}
+
 /// Joins the fabric called `name`, and starts it if need be; with no name, starts a private one.
 /// A fabric that runs with other `settings` is refused, and `None` takes it as it is.
 pub fn enter(name: Option<&str>, settings: Option<&Settings>) -> Result<Ticket> {

@@ -9,6 +9,7 @@ mod attachment;
 mod entry;
 mod hub;
 mod line;
+pub mod machine;
 mod manager;
 mod member;
 pub mod memory;

@@ -2,16 +2,15 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use verbsim_api::{Device as _, Errno, Error, Result, Verbs, cm};
+use verbsim_api::{Device as _, Result, Verbs, cm};
 use verbsim_sim::remote::HostMemory;
 use verbsim_sim::{Fabric, Profile};
 
 use crate::attachment::Attachment;
-use crate::entry::VARIABLE;
 use crate::line::Line;
 use crate::protocol::Role;
 use crate::topology::Topology;
-use crate::{lock, memory, process};
+use crate::{entry, lock, memory, process};
 
 pub(crate) type Slot = Mutex<Option<Arc<Member>>>;
 
@@ -45,10 +44,7 @@ impl Member {
         if let Some(member) = &*slot {
             return Ok(Arc::clone(member));
         }
-        let address = std::env::var(VARIABLE).map_err(|_| {
-            Error::new(Errno::ENODEV, format!("{VARIABLE} is not set; `verbsim run` sets it"))
-        })?;
-        let member = Arc::new(Self::new(&address, memory::open)?);
+        let member = Arc::new(Self::new(&entry::address()?, memory::open)?);
         process::at_exit(before_exit);
         Ok(Arc::clone(slot.insert(member)))
     }

@@ -40,6 +40,8 @@ pub(crate) enum Role {
     Command(Option<Settings>),
     /// It gets the [`Topology`], and that is all.
     Visitor,
+    /// It gets the [`Machine`](crate::machine::Machine).
+    Machine,
     /// It gets a [`Welcome`], with the fabric's memory.
     Member,
 }

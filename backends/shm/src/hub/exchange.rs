@@ -8,6 +8,7 @@ use std::time::Instant;
 use verbsim_api::{Errno, Error, Result};
 use verbsim_sim::remote::{Block, MemberId, Registry};
 
+use crate::machine::Machine;
 use crate::protocol::{Notice, Way, Welcome};
 use crate::shared::{Arena, Bell, Bells, MAX_MEMBERS, RingPlace};
 use crate::topology::Topology;
@@ -52,6 +53,8 @@ struct Member {
 pub(super) struct Exchange {
     pub registry: Registry,
     topology: Topology,
+    /// Described when a program first looks.
+    machine: Option<Machine>,
     began: Instant,
     arena: Arena,
     bells: Bells,
@@ -76,6 +79,7 @@ impl Exchange {
         Ok(Self {
             registry,
             topology,
+            machine: None,
             began,
             arena,
             bells,
@@ -89,6 +93,11 @@ impl Exchange {
 
     pub fn topology(&self) -> &Topology {
         &self.topology
+    }
+
+    pub fn machine(&mut self) -> Result<&Machine> {
+        let machine = self.machine.take().map_or_else(|| Machine::describe(&self.topology), Ok)?;
+        Ok(self.machine.insert(machine))
     }
 
     /// Gives a new member's welcome, the fabric's memory, and its mailbox.

@@ -31,6 +31,10 @@ pub(super) fn serve(hub: &Hub, socket: &Socket) -> io::Result<()> {
             let topology = lock(&exchange).topology().clone();
             reply(socket, Ok(topology))
         }
+        (Role::Machine, Some(exchange)) => {
+            let machine = lock(&exchange).machine().cloned();
+            reply(socket, machine)
+        }
         (_, None) => Ok(()),
     }
 }

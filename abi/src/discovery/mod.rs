@@ -1,0 +1,93 @@
+//! Hooks that show the fabric's [machine](verbsim_shm::machine) to programs that look for it in
+//! files and on the network.
+//!
+//! They run in every process. A call that is not about the machine is passed on after a look at its
+//! arguments: no lock, no allocation and no change to `errno`.
+
+/// Declares hooks on libc's functions. In a body, `$next` is the next definition. `@ "VERSION"` asks
+/// for that version of it, since an old `dlsym` gives the oldest.
+///
+/// A thread may be cancelled inside `$next`, so nothing with a destructor may be alive across a call
+/// of a cancellation point. Whatever may panic goes inside [`quietly`].
+macro_rules! interpose {
+    ($(
+        fn $name:ident $(@ $version:literal)? ($($argument:ident: $type:ty),*) -> $result:ty,
+        |$next:ident| $body:expr;
+    )*) => {$(
+        const _: () = {
+            use $crate::hooks::Next;
+
+            static NEXT: Next =
+                Next::named(concat!(stringify!($name), "\0"))$(.versioned(concat!($version, "\0")))?;
+
+            // Later, `dlsym` could wait for the loader's lock, or clear the program's `dlerror`.
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static LOOK_UP: extern "C" fn() = {
+                extern "C" fn look_up() {
+                    NEXT.find();
+                }
+                look_up
+            };
+
+            #[unsafe(export_name = concat!("verbsim_hook_", stringify!($name)))]
+            unsafe extern "C-unwind" fn hook($($argument: $type),*) -> $result {
+                type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+                // SAFETY: the next definition has this type. The body gets the program's own
+                // arguments, for which that answers.
+                unsafe {
+                    match std::mem::transmute::<_, Option<Function>>(NEXT.find()) {
+                        Some($next) => $body,
+                        None => $crate::discovery::fail(libc::ENOSYS),
+                    }
+                }
+            }
+        };
+    )*};
+}
+
+use std::ffi::c_int;
+
+use verbsim_api::Errno;
+use verbsim_shm::machine::Machine;
+
+use crate::entry::{guard, set_errno};
+
+/// What a libc function returns when it fails.
+pub(crate) trait Failure {
+    const FAILED: Self;
+}
+
+impl Failure for () {
+    const FAILED: Self = ();
+}
+
+impl Failure for c_int {
+    const FAILED: Self = -1;
+}
+
+impl Failure for isize {
+    const FAILED: Self = -1;
+}
+
+impl<T> Failure for *mut T {
+    const FAILED: Self = std::ptr::null_mut();
+}
+
+pub(crate) fn fail<T: Failure>(errno: c_int) -> T {
+    set_errno(Errno(errno));
+    T::FAILED
+}
+
+/// Does a hook's own work. It leaves `errno` alone, cannot be cancelled, and gives `None` if it panics.
+fn quietly<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or_default();
+    let done = guard(|| Ok(work()));
+    set_errno(Errno(errno));
+    done.ok()?
+}
+
+/// The first call asks the hub. Without a fabric, the hooks pass everything on.
+pub(crate) fn machine() -> Option<&'static Machine> {
+    quietly(Machine::current)
+}

@@ -1,0 +1,72 @@
+//! The network interface of a port.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+use verbsim_api::{Gid, LinkLayer};
+
+/// The subnets of Ethernet ports and of InfiniBand ports. They lie in the range that is kept for
+/// tests (RFC 2544), so they hide no host that a program may need.
+pub const SUBNETS: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 10, 0), Ipv4Addr::new(198, 19, 11, 0)];
+/// The length of their prefixes.
+pub const PREFIX_LEN: u8 = 24;
+
+/// The kernel counts up from 1, and some programs keep an index in a `short`.
+const FIRST_INDEX: u32 = 32_000;
+
+/// What names a network interface.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InterfaceName {
+    /// Such as `ensim0`.
+    pub name: String,
+    /// Its `ifindex`.
+    pub index: u32,
+}
+
+/// A simulated port's interface: Ethernet, or IP over InfiniBand.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interface {
+    /// Its name and index.
+    pub id: InterfaceName,
+    /// Its only address, in one of [`SUBNETS`].
+    pub address: Ipv4Addr,
+    /// Its `ARPHRD_` type.
+    pub hardware_type: u16,
+    /// 6 bytes on Ethernet, and 20 on InfiniBand.
+    pub hardware_address: Vec<u8>,
+    /// The link layer's broadcast address.
+    pub hardware_broadcast: Vec<u8>,
+    /// The longest IP packet.
+    pub mtu: u32,
+}
+
+impl Interface {
+    /// `gid` is the port's first, which spells its MAC or GUID.
+    pub(super) fn new(device: usize, link_layer: LinkLayer, gid: Gid, address: Ipv4Addr) -> Self {
+        let named = |prefix: &str| InterfaceName {
+            name: format!("{prefix}{device}"),
+            index: FIRST_INDEX + device as u32,
+        };
+        if link_layer == LinkLayer::INFINIBAND {
+            // Flags and a QP number, then a GID.
+            let broadcast_group = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes();
+            return Self {
+                id: named("ibsim"),
+                address,
+                hardware_type: libc::ARPHRD_INFINIBAND,
+                hardware_address: [&[0, 0, 0, 2][..], &gid.0].concat(),
+                hardware_broadcast: [&[0, 0xff, 0xff, 0xff][..], &broadcast_group].concat(),
+                mtu: 4092,
+            };
+        }
+        let [.., a, b, c, _, _, d, e, f] = gid.0;
+        Self {
+            id: named("ensim"),
+            address,
+            hardware_type: libc::ARPHRD_ETHER,
+            hardware_address: vec![a ^ 0x02, b, c, d, e, f],
+            hardware_broadcast: vec![0xff; 6],
+            mtu: 1500,
+        }
+    }
+}
