@@ -1,37 +1,13 @@
 //! libibverbs, libmlx5 and libefa as C programs see them. The rules of the verbs themselves are
 //! the conformance suite's, which also runs over these libraries.
 
+#[macro_use]
 mod support;
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::Command;
 
-use support::Outcome;
-
-const ALL: [&str; 6] = ["roce", "ib", "mlx5-roce", "mlx5-ib", "efa", "rxe"];
-
-fn run(program: &Path, profile: &str, case: &str) -> Outcome {
-    support::run(&["--profile", profile, "--devices", "2", "--privileged"], program, &[case])
-}
-
-/// One test for each case of a program, on `roce` unless it names profiles.
-macro_rules! cases {
-    ($file:ident: $($case:ident $(on $profiles:expr)?,)*) => {
-        mod $file {
-            use super::*;
-            $(
-                #[test]
-                fn $case() {
-                    let program = support::compile(concat!("verbs/", stringify!($file), ".c"));
-                    for profile in [$(&$profiles[..],)? &["roce"]][0] {
-                        run(&program, profile, stringify!($case)).succeeds();
-                    }
-                }
-            )*
-        }
-    };
-}
+use support::{ALL_PROFILES as ALL, run_case as run};
 
 cases! { events:
     a_channel_is_readable_exactly_while_an_event_waits,

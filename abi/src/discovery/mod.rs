@@ -5,17 +5,32 @@
 //! arguments: no lock, no allocation and no change to `errno`.
 
 /// Declares hooks on libc's functions. In a body, `$next` is the next definition. `@ "VERSION"` asks
-/// for that version of it, since an old `dlsym` gives the oldest.
+/// for that version of it, since an old `dlsym` gives the oldest. `or EXPRESSION` stands in for it if
+/// libc has none, or until our constructors have run.
 ///
 /// A thread may be cancelled inside `$next`, so nothing with a destructor may be alive across a call
 /// of a cancellation point. Whatever may panic goes inside [`quietly`].
 macro_rules! interpose {
+    (@next $arguments:tt -> $result:ty) => {
+        std::mem::transmute::<*mut std::ffi::c_void, Option<Function>>(NEXT.find())
+    };
+    (@next $arguments:tt -> $result:ty, $fallback:expr) => {{
+        #[allow(unused_variables)]
+        unsafe extern "C-unwind" fn fallback $arguments -> $result {
+            // SAFETY: as in the hook.
+            unsafe { $fallback }
+        }
+        std::mem::transmute::<*mut std::ffi::c_void, Option<Function>>(NEXT.known())
+            .or(Some(fallback as Function))
+    }};
     ($(
         fn $name:ident $(@ $version:literal)? ($($argument:ident: $type:ty),*) -> $result:ty,
-        |$next:ident| $body:expr;
+        $(or $fallback:expr,)? |$next:ident| $body:expr;
     )*) => {$(
         const _: () = {
             use $crate::hooks::Next;
+
+            type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
 
             static NEXT: Next =
                 Next::named(concat!(stringify!($name), "\0"))$(.versioned(concat!($version, "\0")))?;
@@ -32,11 +47,10 @@ macro_rules! interpose {
 
             #[unsafe(export_name = concat!("verbsim_hook_", stringify!($name)))]
             unsafe extern "C-unwind" fn hook($($argument: $type),*) -> $result {
-                type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
-                // SAFETY: the next definition has this type. The body gets the program's own
-                // arguments, for which that answers.
+                // SAFETY: the next definition has this type. The body and the fallback get the
+                // program's own arguments, for which that answers.
                 unsafe {
-                    match std::mem::transmute::<_, Option<Function>>(NEXT.find()) {
+                    match interpose!(@next ($($argument: $type),*) -> $result $(, $fallback)?) {
                         Some($next) => $body,
                         None => $crate::discovery::fail(libc::ENOSYS),
                     }
@@ -45,6 +59,8 @@ macro_rules! interpose {
         };
     )*};
 }
+
+mod files;
 
 use std::ffi::c_int;
 

@@ -2,11 +2,10 @@
 
 use std::ffi::{c_char, c_int};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
 use verbsim_api::{Errno, Error, Result};
 pub use verbsim_shm::machine::Family;
-use verbsim_shm::{DeviceInfo, Member};
+use verbsim_shm::{DeviceInfo, Lasting, Member};
 
 use crate::c::{self, ibv_device};
 use crate::entry::{c_text, given, guard, int, or_null, unsupported, warn};
@@ -42,20 +41,13 @@ impl Device {
 
     /// The fabric's devices, which keep their addresses from one call to the next.
     pub fn all() -> Result<&'static [Self]> {
-        // Not a `OnceLock`, which a `fork` can catch while another thread fills it.
-        static ALL: AtomicPtr<Vec<Device>> = AtomicPtr::new(ptr::null_mut());
-        if ALL.load(Ordering::Acquire).is_null() {
+        static ALL: Lasting<Vec<Device>> = Lasting::new();
+        let all = ALL.get_or_make(|| {
             let member = Member::current().inspect_err(|error| warn(error))?;
             let devices = member.devices().iter().enumerate();
-            let all = Box::new(devices.map(|(index, info)| Self::new(index, info)).collect());
-            let (none, all) = (ptr::null_mut(), Box::into_raw(all));
-            if ALL.compare_exchange(none, all, Ordering::AcqRel, Ordering::Acquire).is_err() {
-                // SAFETY: no other thread has seen it.
-                drop(unsafe { Box::from_raw(all) });
-            }
-        }
-        // SAFETY: it is set by now, and never changes again.
-        Ok(unsafe { &*ALL.load(Ordering::Acquire) })
+            Ok(devices.map(|(index, info)| Self::new(index, info)).collect())
+        });
+        all.map(Vec::as_slice)
     }
 
     /// # Safety

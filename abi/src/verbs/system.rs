@@ -1,9 +1,10 @@
 //! The helpers for `fork` and for sysfs.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::io;
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{Mode, OFlags};
 use verbsim_api::{Errno, Error};
 
 use crate::c;
@@ -52,9 +53,7 @@ pub unsafe extern "C" fn ibv_read_sysfs_file(
             (CStr::from_ptr(required(directory)?), CStr::from_ptr(required(file)?), text)
         };
         let path = [directory.to_bytes(), file.to_bytes()].join(&b'/');
-        let len = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
-            .and_then(|file| rustix::io::read(file, &mut *text))
-            .map_err(io::Error::from)?;
+        let len = File::open(OsStr::from_bytes(&path))?.read(text)?;
         let len = len - usize::from(text[..len].ends_with(b"\n"));
         *text.get_mut(len).ok_or_else(|| Error::from_errno(Errno::EOVERFLOW))? = 0;
         Ok(len)

@@ -14,7 +14,7 @@ use crate::line::Line;
 use crate::member::OpenMemory;
 use crate::process::{DeafThread, Descriptor};
 use crate::protocol::{Role, Welcome};
-use crate::shared::{Arena, Bell, Bells};
+use crate::shared::{Arena, Bell, Bells, Share};
 use crate::uplink::Links;
 
 /// An exit waits this long for the device's thread, which may need a lock that the exiting one holds.
@@ -43,9 +43,9 @@ impl Attachment {
         let (Welcome { id, bell, topology, uptime }, file) = line.introduce(&Role::Member)?;
         let file = file.ok_or(rustix::io::Errno::MFILE).and_then(Descriptor::hidden);
         let arena = Arena::from(file.map_err(std::io::Error::from)?);
-        let bells = Bells::map(&arena)?;
+        let (bells, share) = (Bells::map(&arena)?, Share::map(&arena, bell)?);
         let bell = bells.get(bell);
-        let links = Box::new(Links::new(Arc::clone(&line), arena, bells, bell.clone()));
+        let links = Box::new(Links::new(Arc::clone(&line), arena, bells, bell.clone(), share));
         let builder = topology.settings.builder(CapabilitySet::NET_RAW).seed(id.0);
         let memory = open_memory(topology.settings.enforces_memlock)?;
         let node = Node::new((&builder, &topology.devices()?), uptime, memory, links)?;

@@ -24,6 +24,6 @@ mod uplink;
 pub use entry::{Ticket, enter};
 pub use hub::{is_hub, serve};
 pub use member::{DeviceInfo, Member, OpenMemory, before_exit};
-pub use process::keep_in_sight;
+pub use process::{Lasting, keep_in_sight};
 pub use settings::{DeviceSettings, Settings};
 pub use verbsim_sim::remote::lock;

@@ -42,6 +42,8 @@ pub(crate) enum Role {
     Visitor,
     /// It gets the [`Machine`](crate::machine::Machine).
     Machine,
+    /// It gets the path of the directory with the machine's files, which are then up to date.
+    Files,
     /// It gets a [`Welcome`], with the fabric's memory.
     Member,
 }

@@ -3,8 +3,8 @@
 pub use crate::fabric::lock;
 pub use crate::fabric::process_memory::{Guard, map_file};
 pub use crate::fabric::remote::{
-    Answer, CatchUp, Incoming, Keepsake, MemberId, News, Node, Pressure, Question, Registry, Rest,
-    Uplink,
+    Answer, CatchUp, Counter, Counts, Incoming, Keepsake, MemberId, News, Node, Pressure, Question,
+    Registry, Rest, Uplink,
 };
 pub use crate::model::Block;
 pub use crate::model::memory::{

@@ -4,7 +4,7 @@
 //! let program = support::compile("c/example.c");
 //! support::run(&["--profile", "efa"], &program, &["a_case"]).succeeds().prints("done");
 //! ```
-#![allow(dead_code, reason = "each test binary uses a part")]
+#![allow(dead_code, unused_macros, reason = "each test binary uses a part")]
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -23,6 +23,27 @@ use rustix::process::{Pid, Signal, kill_process_group};
 const TIMEOUT: Duration = Duration::from_secs(120);
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 pub const VERBSIM: &str = env!("CARGO_BIN_EXE_verbsim");
+pub const ALL_PROFILES: [&str; 6] = ["roce", "ib", "mlx5-roce", "mlx5-ib", "efa", "rxe"];
+
+/// One test for each case of a program in the test binary's folder, on `roce` unless it names
+/// profiles.
+macro_rules! cases {
+    ($file:ident: $($case:ident $(on $profiles:expr)?,)*) => {
+        mod $file {
+            use super::*;
+            $(
+                #[test]
+                fn $case() {
+                    let source = concat!(env!("CARGO_CRATE_NAME"), "/", stringify!($file), ".c");
+                    let program = support::compile(source);
+                    for profile in [$(&$profiles[..],)? &["roce"]][0] {
+                        support::run_case(&program, profile, stringify!($case)).succeeds();
+                    }
+                }
+            )*
+        }
+    };
+}
 
 /// The prefix of conda-forge's rdma-core 65. A test that needs it is `#[ignore]`d, and CI runs it.
 pub fn newest_rdma_core() -> PathBuf {
@@ -87,6 +108,12 @@ pub fn command(options: &[&str], program: impl AsRef<OsStr>, arguments: &[&str])
 #[track_caller]
 pub fn run(options: &[&str], program: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome {
     finish(&mut command(options, program, arguments))
+}
+
+/// Runs one case of a program, with two devices.
+#[track_caller]
+pub fn run_case(program: &Path, profile: &str, case: &str) -> Outcome {
+    run(&["--profile", profile, "--devices", "2", "--privileged"], program, &[case])
 }
 
 /// Runs a command until it has exited and its output has ended. If it hangs, its process group is

@@ -1,6 +1,7 @@
 //! Who is in a fabric, the rings between them, and what each is yet to be told.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -8,9 +9,8 @@ use std::time::Instant;
 use verbsim_api::{Errno, Error, Result};
 use verbsim_sim::remote::{Block, MemberId, Registry};
 
-use crate::machine::Machine;
 use crate::protocol::{Notice, Way, Welcome};
-use crate::shared::{Arena, Bell, Bells, MAX_MEMBERS, RingPlace};
+use crate::shared::{Arena, Bell, Bells, MAX_MEMBERS, RingPlace, Totals, totals};
 use crate::topology::Topology;
 use crate::{Settings, lock};
 
@@ -53,8 +53,6 @@ struct Member {
 pub(super) struct Exchange {
     pub registry: Registry,
     topology: Topology,
-    /// Described when a program first looks.
-    machine: Option<Machine>,
     began: Instant,
     arena: Arena,
     bells: Bells,
@@ -79,7 +77,6 @@ impl Exchange {
         Ok(Self {
             registry,
             topology,
-            machine: None,
             began,
             arena,
             bells,
@@ -95,9 +92,9 @@ impl Exchange {
         &self.topology
     }
 
-    pub fn machine(&mut self) -> Result<&Machine> {
-        let machine = self.machine.take().map_or_else(|| Machine::describe(&self.topology), Ok)?;
-        Ok(self.machine.insert(machine))
+    /// Each device's counters. Bells are handed out in order.
+    pub fn totals(&self) -> io::Result<Vec<Totals>> {
+        totals(&self.arena, self.last_member as usize, self.topology.settings.devices.len())
     }
 
     /// Gives a new member's welcome, the fabric's memory, and its mailbox.

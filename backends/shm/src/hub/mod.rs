@@ -5,6 +5,7 @@ mod exchange;
 mod heirs;
 mod managers;
 mod session;
+mod showroom;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,6 +22,7 @@ use crate::socket::Socket;
 use crate::{lock, process};
 use departures::Departures;
 use exchange::Exchange;
+use showroom::Showroom;
 
 const NAME: &str = "verbsim-hub";
 /// How long it waits when it has run out of descriptors or threads.
@@ -32,6 +34,7 @@ struct Hub {
     clients: Mutex<usize>,
     /// The first command sets it up.
     exchange: Mutex<Option<Arc<Mutex<Exchange>>>>,
+    showroom: Mutex<Showroom>,
 }
 
 /// The hub ends with the last of these.
@@ -48,6 +51,7 @@ impl Drop for Client {
         }
         *clients -= 1;
         if *clients == 0 {
+            lock(&self.0.showroom).close();
             std::process::exit(0);
         }
     }
@@ -76,6 +80,7 @@ pub fn serve() -> ExitCode {
         let most = getrlimit(resource).maximum;
         _ = setrlimit(resource, Rlimit { current: most, maximum: most });
     }
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let listener = io::stdin();
     let (Ok(true), Ok(departures)) = (socket_acceptconn(&listener), Departures::new()) else {
         return ExitCode::FAILURE;
@@ -84,8 +89,8 @@ pub fn serve() -> ExitCode {
         rustix::net::getsockname(&listener).ok().and_then(|it| SocketAddrUnix::try_from(it).ok());
     let address =
         name.as_ref().and_then(SocketAddrUnix::abstract_name).unwrap_or_default().to_vec();
-    let hub =
-        Arc::new(Hub { address, departures, clients: Mutex::new(0), exchange: Mutex::new(None) });
+    let (clients, exchange, showroom) = Default::default();
+    let hub = Arc::new(Hub { address, departures, clients, exchange, showroom });
     loop {
         let served = Socket::accept(listener.as_fd()).and_then(|socket| {
             *lock(&hub.clients) += 1;

@@ -32,8 +32,12 @@ pub(super) fn serve(hub: &Hub, socket: &Socket) -> io::Result<()> {
             reply(socket, Ok(topology))
         }
         (Role::Machine, Some(exchange)) => {
-            let machine = lock(&exchange).machine().cloned();
+            let machine = lock(&hub.showroom).machine(&exchange);
             reply(socket, machine)
+        }
+        (Role::Files, Some(exchange)) => {
+            let path = lock(&hub.showroom).files(&exchange);
+            reply(socket, path)
         }
         (_, None) => Ok(()),
     }

@@ -1,22 +1,23 @@
 //! The machine that a fabric's programs find when they look around: its devices, and their places on
 //! the PCI bus and the network. The hub describes it once, so every process sees the same.
 
+mod files;
 mod link;
 mod network;
 mod pci;
-
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
 use serde::{Deserialize, Serialize};
 use verbsim_api::{Device as _, Gid, GidType, Lid, LinkLayer, Mtu, PortState, Result, Verbs};
 use verbsim_sim::Fabric;
 
+pub(crate) use files::Directory;
+pub use files::{Kind, Mount, NAME_PREFIX};
 pub use link::{Family, Link};
 pub use network::{Interface, InterfaceName, PREFIX_LEN, SUBNETS};
 pub use pci::PciAddress;
 
 use crate::line::Line;
+use crate::process::Lasting;
 use crate::protocol::Role;
 use crate::topology::Topology;
 
@@ -28,6 +29,8 @@ pub const PORT: u8 = 1;
 pub struct Machine {
     /// In the order of `ibv_get_device_list`.
     pub devices: Vec<Device>,
+    /// The paths in `/sys` and `/dev` that are simulated, in order.
+    pub mounts: Vec<Mount>,
 }
 
 /// A device, with its port.
@@ -82,21 +85,20 @@ pub struct GidSlot {
 
 impl Machine {
     /// That of this process's fabric, unless it has none or cannot reach it. It takes no lock.
-    #[allow(unsafe_code)]
     pub fn current() -> Option<&'static Self> {
-        // Not a `OnceLock`, which a `fork` can catch while another thread fills it.
-        static KNOWN: AtomicPtr<Machine> = AtomicPtr::new(null_mut());
-        if KNOWN.load(Ordering::Acquire).is_null() {
-            let machine = Box::into_raw(Box::new(visit::<Self>(&Role::Machine).ok()?));
-            let won =
-                KNOWN.compare_exchange(null_mut(), machine, Ordering::AcqRel, Ordering::Acquire);
-            if won.is_err() {
-                // SAFETY: no other thread has seen it.
-                drop(unsafe { Box::from_raw(machine) });
-            }
-        }
-        // SAFETY: it is set by now, and is never freed.
-        unsafe { KNOWN.load(Ordering::Acquire).as_ref() }
+        static KNOWN: Lasting<Machine> = Lasting::new();
+        KNOWN.get_or_make(|| visit(&Role::Machine)).ok()
+    }
+
+    /// The real directory that has its files, which is written on first use.
+    pub fn directory() -> Result<&'static [u8]> {
+        static KNOWN: Lasting<Vec<u8>> = Lasting::new();
+        KNOWN.get_or_make(|| visit(&Role::Files)).map(Vec::as_slice)
+    }
+
+    /// Brings the files of its counters up to date.
+    pub fn refresh() -> Result<()> {
+        visit::<Vec<u8>>(&Role::Files).map(drop)
     }
 
     pub(crate) fn describe(topology: &Topology) -> Result<Self> {
@@ -106,7 +108,7 @@ impl Machine {
             let verbs = host.add_device(config)?.open()?;
             devices.push(Device::describe(topology, index, pci, &*verbs)?);
         }
-        Ok(Self { devices })
+        Ok(Self { mounts: files::mounts(&devices), devices })
     }
 
     /// The simulated network interfaces, with their devices.

@@ -15,10 +15,26 @@ pub struct PciAddress {
     slot: u8,
 }
 
+impl PciAddress {
+    /// The place of the bridge that a device is behind.
+    pub(super) fn root_port(self) -> Self {
+        Self { bus: ROOT_BUS, slot: self.bus - ROOT_BUS - 1, ..self }
+    }
+
+    pub(super) fn bus(self) -> u8 {
+        self.bus
+    }
+
+    /// As `0000:a1`.
+    pub(super) fn bus_name(self) -> String {
+        format!("{:04x}:{:02x}", self.domain, self.bus)
+    }
+}
+
 /// As `0000:a1:00.0`.
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04x}:{:02x}:{:02x}.0", self.domain, self.bus, self.slot)
+        write!(f, "{}:{:02x}.0", self.bus_name(), self.slot)
     }
 }
 

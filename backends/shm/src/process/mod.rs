@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod forks;
+mod lasting;
 mod thread;
 
 use std::io;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use forks::keep_in_sight;
 pub(crate) use forks::{Descriptor, existing_slot, generation, high_copy, slot};
+pub use lasting::Lasting;
 pub(crate) use thread::DeafThread;
 
 /// Has `exit` call `handler`. Only the first call counts, and it holds for forked children too.

@@ -1,11 +1,12 @@
 //! The memory that a fabric's processes share: one sparse file with no name.
 //!
-//! It starts with a bell for each member, and goes on with rings. It holds no lock, so a process
-//! may die at any moment, and nothing that is read from it is trusted.
+//! It starts with a bell and counters for each member, and goes on with rings. It holds no lock, so a
+//! process may die at any moment, and nothing that is read from it is trusted.
 #![allow(unsafe_code)]
 
 mod bell;
 mod ring;
+mod tally;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -17,6 +18,7 @@ use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
 use crate::process::Descriptor;
 pub(crate) use bell::{Bell, Bells, MAX_MEMBERS};
 pub(crate) use ring::{Consumer, Producer};
+pub(crate) use tally::{Share, Totals, totals};
 
 /// A multiple of every page size.
 const GRANULE: usize = 64 << 10;
@@ -34,7 +36,7 @@ impl Arena {
     pub fn create() -> io::Result<Self> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = rustix::fs::memfd_create("verbsim", flags)?;
-        rustix::fs::ftruncate(&file, bell::LEN as u64)?;
+        rustix::fs::ftruncate(&file, (bell::LEN + tally::LEN) as u64)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
         Ok(Self(file.into()))
     }
@@ -94,6 +96,11 @@ impl Window {
     fn counter(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: as above.
         unsafe { AtomicU64::from_ptr(self.at(offset, size_of::<u64>())) }
+    }
+
+    fn counters<const N: usize>(&self, offset: usize) -> &[AtomicU64; N] {
+        // SAFETY: as above.
+        unsafe { &*self.at(offset, size_of::<[AtomicU64; N]>()) }
     }
 
     fn write(&self, offset: usize, from: &[u8]) {

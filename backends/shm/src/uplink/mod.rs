@@ -7,13 +7,15 @@ use std::sync::Arc;
 
 use verbsim_api::cm::Manager;
 use verbsim_api::{Errno, Error, Result};
-use verbsim_sim::remote::{Answer, Block, CatchUp, Incoming, MemberId, Pressure, Question, Uplink};
+use verbsim_sim::remote::{
+    Answer, Block, CatchUp, Counts, Incoming, MemberId, Pressure, Question, Uplink,
+};
 
 use crate::line::Line;
 use crate::lock;
 use crate::manager::{HubManager, Watches};
 use crate::protocol::{Notice, Request, Way};
-use crate::shared::{Arena, Bell, Bells, Consumer, Producer, RingPlace};
+use crate::shared::{Arena, Bell, Bells, Consumer, Producer, RingPlace, Share};
 use outbound::Outbound;
 
 struct Inbound {
@@ -28,6 +30,7 @@ pub(crate) struct Links {
     arena: Arena,
     bells: Bells,
     own_bell: Bell,
+    share: Share,
     watches: Arc<Watches>,
     owners: BTreeMap<Block, MemberId>,
     outbound: BTreeMap<MemberId, Outbound>,
@@ -43,12 +46,13 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub fn new(line: Arc<Line>, arena: Arena, bells: Bells, own_bell: Bell) -> Self {
+    pub fn new(line: Arc<Line>, arena: Arena, bells: Bells, own_bell: Bell, share: Share) -> Self {
         Self {
             line,
             arena,
             bells,
             own_bell,
+            share,
             watches: Arc::default(),
             owners: BTreeMap::new(),
             outbound: BTreeMap::new(),
@@ -138,6 +142,10 @@ impl Uplink for Links {
             }
         }
         self.incoming.pop_front().or_else(|| self.bury().map(Incoming::Gone))
+    }
+
+    fn counts(&self, nic: u32) -> Option<&Counts> {
+        self.share.of_device(nic as usize)
     }
 
     fn reach(&mut self, block: Block) -> Option<MemberId> {

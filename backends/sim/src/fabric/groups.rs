@@ -77,7 +77,12 @@ impl Groups {
         };
     }
 
-    fn carries(&self, group: Gid, packet: &Packet, to: PortId) -> bool {
+    /// The devices that have a QP attached to `group`.
+    pub fn listeners(&self, group: Gid) -> impl Iterator<Item = u32> {
+        self.listeners.get(&group).into_iter().flatten().copied()
+    }
+
+    pub fn carries(&self, group: Gid, packet: &Packet, to: PortId) -> bool {
         let Link::Infiniband { dlid, .. } = packet.route.link else { return true };
         let joined = self.joined.get(&group).filter(|joined| joined.lid == dlid);
         to == packet.route.from
@@ -88,7 +93,7 @@ impl Groups {
 impl World {
     pub(super) fn deliver_to_group(&mut self, group: Gid, packet: &Packet) {
         let mut outcomes = Vec::new();
-        for &nic in self.groups.listeners.get(&group).into_iter().flatten() {
+        for nic in self.groups.listeners(group) {
             let reaches = |port: u8| self.groups.carries(group, packet, PortId { nic, port });
             let device = &mut self.nics[nic as usize];
             device.handle_multicast(&mut self.io, (group, packet), reaches, &mut outcomes);

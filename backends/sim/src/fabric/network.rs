@@ -209,15 +209,23 @@ impl Network {
 
     /// The port that the switches, or the router, hand `packet` to.
     pub fn forward(&self, packet: &mut Packet) -> Result<PortId, Why> {
-        match (packet.route.link, &mut packet.route.grh) {
+        let to = self.destination(packet)?;
+        if let (Link::Ethernet(NextHop::Router), Some(grh)) =
+            (packet.route.link, &mut packet.route.grh)
+        {
+            grh.hop_limit -= 1;
+        }
+        Ok(to)
+    }
+
+    /// The same, for a packet that stays where it is.
+    pub fn destination(&self, packet: &Packet) -> Result<PortId, Why> {
+        match (packet.route.link, &packet.route.grh) {
             (Link::Infiniband { dlid, .. }, _) => self.port_with_lid(dlid),
-            (Link::Ethernet(NextHop::Router), Some(grh)) => {
-                if grh.hop_limit <= 1 {
-                    return Err(Why::HopLimit { hop_limit: grh.hop_limit });
-                }
-                grh.hop_limit -= 1;
-                self.ethernet_port_with(grh.dgid)
-            }
+            (Link::Ethernet(NextHop::Router), Some(grh)) => match grh.hop_limit {
+                hop_limit @ 0..=1 => Err(Why::HopLimit { hop_limit }),
+                _ => self.ethernet_port_with(grh.dgid),
+            },
             (Link::Ethernet(NextHop::Neighbour(mac)), _) => {
                 mac.port().ok_or_else(|| packet.no_such_address())
             }

@@ -18,6 +18,7 @@ impl World {
             ToSwitch::Rules { at, has_rules: true } => _ = self.switch.listeners.insert(at),
             ToSwitch::Rules { at, has_rules: false } => _ = self.switch.listeners.remove(&at),
             ToSwitch::Frame(frame) => {
+                self.count_frame(&frame);
                 self.export_frame(&frame);
                 self.carry_frame(&frame);
                 self.nics[frame.from.nic as usize].recycle_frame(frame);
@@ -51,7 +52,7 @@ impl World {
         if is_accounted_for { Ok(()) } else { Err(Why::NoRule { frame: Box::new(*headers) }) }
     }
 
-    fn addressee(&self, headers: &Headers) -> Option<PortId> {
+    pub(super) fn addressee(&self, headers: &Headers) -> Option<PortId> {
         let to = headers.outer.ethernet?.dst.port()?;
         self.nics.get(to.nic as usize)?.port(to.port).ok()?.is_ethernet().then_some(to)
     }

@@ -155,7 +155,8 @@ impl World {
         let port = self.nics[from.nic as usize].port(from.port);
         let left = port
             .map_err(|_| Why::PortDown { port: from.port })
-            .and_then(|port| port.carries(&packet));
+            .and_then(|port| port.carries(&packet))
+            .inspect(|()| self.count_packet(&packet));
         match left {
             Err(why) => self.drop_packet(&packet, why),
             Ok(()) if self.loses_one() => self.drop_packet(&packet, Why::Lost),
@@ -186,6 +187,7 @@ impl World {
     pub fn drop_packet(&mut self, packet: &Packet, why: Why) {
         self.nics[packet.origin.nic as usize]
             .note_drop(packet.origin, || packet.explain_drop(&why));
+        self.count_dropped_packet(packet, &why);
         self.export_drop(packet, &why);
         self.network.count_drop(why);
     }

@@ -46,7 +46,9 @@ pub(crate) use cause::Why;
 pub(crate) use domain::ContextId;
 pub(crate) use memory::{HostMemory, Mapping, Span, Unmapped};
 pub(crate) use multicast::Subscription;
-pub(crate) use packet::{Link, MULTICAST_LIDS, Mac, NextHop, Origin, Packet, PortId};
+pub(crate) use packet::{
+    Body, Link, MULTICAST_LIDS, Mac, NextHop, Operation, Origin, Packet, PortId, Response,
+};
 pub(crate) use port::{Neighbours, Port, PortKind};
 pub(crate) use qp::{Effect, TargetChange, Timer};
 pub(crate) use sharing::Announcement;

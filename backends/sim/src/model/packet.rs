@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-use verbsim_api::{FlushLevel, Gid, Grh, Lid, Placement, Psn, QpType, Qpn, RemoteAddr, Rkey, Srqn};
+use verbsim_api::{
+    FlushLevel, Gid, GidType, Grh, Lid, Placement, Psn, QpType, Qpn, RemoteAddr, Rkey, Srqn,
+};
 
 use super::Why;
 use super::memory::Data;
@@ -175,6 +177,34 @@ impl Packet {
         !matches!(request.operation, Operation::Send | Operation::Datagram { .. })
     }
 
+    /// Its length with all headers, as port counters take it.
+    pub fn wire_len(&self) -> u32 {
+        let (lrh, ethernet_and_fcs, grh, ipv4, udp, bth, icrc) = (8, 18, 40, 20, 8, 12, 4);
+        let network = match self.route.grh {
+            None => 0,
+            Some(header) if header.gid_type != GidType::ROCE_V2 => grh,
+            Some(header) => udp + if header.dgid.ip().is_ipv4() { ipv4 } else { grh },
+        };
+        let link = match self.route.link {
+            Link::Infiniband { .. } => lrh,
+            Link::Ethernet(_) => ethernet_and_fcs,
+        };
+        let extensions = match &self.body {
+            Body::Request(request) => {
+                let present = [
+                    request.imm.is_some(),
+                    request.invalidate.is_some(),
+                    self.transport == QpType::XRC_RECV,
+                ];
+                4 * present.into_iter().map(u32::from).sum::<u32>() + request.operation.header_len()
+            }
+            Body::Response(Response::Read(Position { first: false, last: false })) => 0,
+            Body::Response(Response::AtomicAck { .. }) => 12,
+            Body::Response(_) => 4,
+        };
+        link + network + bth + extensions + self.data.len().next_multiple_of(4) + icrc
+    }
+
     /// Its drop, as its requester would put it.
     pub fn explain_drop(&self, why: &Why) -> Why {
         let why = Box::new(why.clone());
@@ -230,6 +260,19 @@ pub(crate) enum Operation {
     Atomic(RemoteAddr, Atomic),
     AtomicWrite(RemoteAddr, [u8; 8]),
     Flush(RemoteRange, Placement, FlushLevel),
+}
+
+impl Operation {
+    fn header_len(self) -> u32 {
+        match self {
+            Self::Send | Self::Write(None) => 0,
+            Self::Datagram { .. } => 8,
+            Self::Write(Some(_)) | Self::Read(_) => 16,
+            Self::Flush(..) => 20,
+            Self::AtomicWrite(..) => 24,
+            Self::Atomic(..) => 28,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -6,11 +6,13 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `carry` | Packets and frames, out and in |
+//! | `count` | The ports' counters |
 //! | `hold` | Timers that must wait for another process |
 //! | `progress` | Who drives a node: the program's polls, or a thread |
 //! | `publish`, `registry` | What all nodes must know: the node's half, and the hub's |
 
 mod carry;
+mod count;
 mod hold;
 mod progress;
 mod publish;
@@ -24,6 +26,7 @@ use std::time::Duration;
 use verbsim_api::cm::Manager;
 use verbsim_api::{Errno, Error, Gid, Result, Verbs};
 
+pub use count::{Counter, Counts};
 pub use progress::Rest;
 pub use registry::{Answer, News, Question, Registry};
 pub use uplink::{CatchUp, Incoming, MemberId, Pressure, Uplink};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use verbsim_api::Result;
 use verbsim_api::cm::Manager;
 
-use super::{Answer, News, Question};
+use super::{Answer, Counts, News, Question};
 use crate::model::Block;
 
 /// A process of the fabric. No two ever have the same.
@@ -48,6 +48,9 @@ pub trait Uplink: Send {
 
     /// The next thing that has happened. It is called often, and must be quick if nothing has.
     fn next_incoming(&mut self) -> Option<Incoming>;
+
+    /// This process's share of a device's counters.
+    fn counts(&self, nic: u32) -> Option<&Counts>;
 
     /// The other process that has `block`, if one has.
     fn reach(&mut self, block: Block) -> Option<MemberId>;

@@ -20,6 +20,12 @@ pub(crate) struct Frame {
     pub bytes: Vec<u8>,
 }
 
+impl Frame {
+    pub fn wire_len(&self) -> u32 {
+        (self.bytes.len() + FCS_LEN) as u32
+    }
+}
+
 /// What a device hands to the switch.
 pub(crate) enum ToSwitch {
     Frame(Frame),
@@ -97,7 +103,7 @@ impl Nic {
             for counters in entry.counters.iter() {
                 let counters = &mut ethernet.counters[counters];
                 counters.frames += 1;
-                counters.bytes += (frame.bytes.len() + FCS_LEN) as u64;
+                counters.bytes += u64::from(frame.wire_len());
             }
             match entry.drops {
                 true => dropped(Why::DroppedByRule { frame: Box::new(*headers) }),

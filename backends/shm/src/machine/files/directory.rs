@@ -1,0 +1,157 @@
+//! The real directory that holds the machine's files.
+
+use std::collections::HashMap;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::{Entry, Plan, counters};
+use crate::machine::Device;
+use crate::shared::Totals;
+
+/// How the directory's name begins. The hooks know a path that lies in it by this.
+pub const NAME_PREFIX: &str = "verbsim-machine-";
+
+/// It is removed when this is dropped.
+pub(crate) struct Directory {
+    root: TempDir,
+    /// Tells a directory that is in use from one whose hub was killed.
+    _lock: File,
+    /// What the counters' files were last written from.
+    shown: Vec<Totals>,
+}
+
+impl Directory {
+    /// In the first place that can hold it.
+    pub fn write(devices: &[Device]) -> io::Result<Self> {
+        let plan = Plan::of(devices);
+        let variable = |name: &str| std::env::var_os(name).map(PathBuf::from);
+        let fixed = |path: &str| Some(PathBuf::from(path));
+        let places = [
+            variable("XDG_RUNTIME_DIR"),
+            fixed("/dev/shm"),
+            variable("TMPDIR"),
+            fixed("/tmp"),
+            fixed("/var/tmp"),
+        ];
+        let mut failure = io::ErrorKind::NotFound.into();
+        for place in places.into_iter().flatten().filter(|place| place.is_absolute()) {
+            match Self::write_in(&place, &plan, devices.len()) {
+                Ok(directory) => return Ok(directory),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    fn write_in(place: &Path, plan: &Plan, devices: usize) -> io::Result<Self> {
+        let place = place.canonicalize()?;
+        remove_abandoned(&place);
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(NAME_PREFIX).permissions(fs::Permissions::from_mode(0o700));
+        let root = builder.tempdir_in(place)?;
+        let lock = File::open(root.path())?;
+        lock.lock()?;
+        let directory = Self { root, _lock: lock, shown: vec![Totals::default(); devices] };
+        directory.fill(plan)?;
+        Ok(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.root.path()
+    }
+
+    fn place_of(&self, path: &str) -> PathBuf {
+        self.path().join(path.trim_start_matches('/'))
+    }
+
+    fn fill(&self, plan: &Plan) -> io::Result<()> {
+        // Most files are the empty slots of GID tables, which can share an inode.
+        let mut slots: HashMap<&[u8], PathBuf> = HashMap::new();
+        let mut made = PathBuf::new();
+        for (path, entry) in &plan.entries {
+            let place = self.place_of(path);
+            if let Some(parent) = place.parent().filter(|parent| **parent != made) {
+                fs::create_dir_all(parent)?;
+                made = parent.into();
+            }
+            match entry {
+                Entry::File(bytes) if path.contains("/gid") => {
+                    let twin = slots.get(&bytes[..]);
+                    if twin.is_none_or(|twin| fs::hard_link(twin, &place).is_err()) {
+                        create(&place, bytes)?;
+                        slots.insert(bytes, place);
+                    }
+                }
+                Entry::File(bytes) => create(&place, bytes)?,
+                Entry::Link(target) => {
+                    if !plan.entries.contains_key(target) {
+                        fs::create_dir_all(self.place_of(target))?;
+                    }
+                    symlink(relative(path, target), &place)?;
+                }
+                // Only root can make a real one. The hooks stand in for it.
+                Entry::Node(..) => File::create(&place).map(drop)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the counters' files up to date. A reader sees an old value or a new one, whole.
+    pub fn show(&mut self, devices: &[Device], totals: Vec<Totals>) -> io::Result<()> {
+        let draft = self.path().join("draft");
+        for ((device, old), new) in devices.iter().zip(&self.shown).zip(&totals) {
+            let files = counters::files(device, new).into_iter().zip(counters::files(device, old));
+            for ((path, value), _) in files.filter(|(new, old)| new != old) {
+                _ = fs::remove_file(&draft);
+                create(&draft, format!("{value}\n").as_bytes())?;
+                fs::rename(&draft, self.place_of(&path))?;
+            }
+        }
+        self.shown = totals;
+        Ok(())
+    }
+}
+
+fn create(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    OpenOptions::new().write(true).create_new(true).mode(0o444).open(path)?.write_all(bytes)
+}
+
+/// What the link at `path` must say to reach `target`. Like the kernel's, it ends with the target's
+/// name, which programs read off.
+fn relative(path: &str, target: &str) -> String {
+    let (from, to): (Vec<&str>, Vec<&str>) =
+        (path.split('/').collect(), target.split('/').collect());
+    let parents = from[..from.len() - 1].iter().zip(&to[..to.len() - 1]);
+    let shared = parents.take_while(|(ours, theirs)| ours == theirs).count();
+    "../".repeat(from.len() - 1 - shared) + &to[shared..].join("/")
+}
+
+/// Removes this user's directories that no hub holds. One that is still empty may be about to be.
+fn remove_abandoned(place: &Path) {
+    let entries = fs::read_dir(place).into_iter().flatten().flatten();
+    for entry in entries.filter(|it| it.file_name().to_string_lossy().starts_with(NAME_PREFIX)) {
+        let user = rustix::process::geteuid().as_raw();
+        let path = entry.path();
+        if entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
+            && path.join("dev/infiniband").exists()
+            && File::open(&path).is_ok_and(|directory| directory.try_lock().is_ok())
+        {
+            _ = fs::remove_dir_all(&path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_relative_and_ends_with_its_targets_name() {
+        assert_eq!(relative("/sys/class/net/a", "/sys/devices/p/net/a"), "../../devices/p/net/a");
+        assert_eq!(relative("/sys/devices/p/net/a/device", "/sys/devices/p"), "../../../p");
+    }
+}

@@ -1,0 +1,140 @@
+//! The ports' counters. A sender counts for both ends, since a port receives whatever its processes
+//! are doing, and receives once however many of them listen.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::fabric::world::World;
+use crate::model::ethernet::{Frame, Headers};
+use crate::model::{Body, Operation, Packet, PortId, Response, Why};
+
+/// What is counted at a device's port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// With all headers.
+    SentBytes,
+    /// Raw frames and acknowledgements too.
+    SentPackets,
+    /// The part of those that is for a group.
+    SentMulticasts,
+    /// With all headers.
+    ReceivedBytes,
+    /// Whether or not a QP takes them.
+    ReceivedPackets,
+    /// The part of those that is for a group.
+    ReceivedMulticasts,
+    /// Write requests that have arrived.
+    Writes,
+    /// Read requests that have arrived.
+    Reads,
+    /// Atomic requests that have arrived.
+    Atomics,
+    /// "Receiver not ready" answers.
+    SentRnrNaks,
+    /// The same, at the requester.
+    ReceivedRnrNaks,
+    /// Answers to a request that has come too early.
+    SentSequenceNaks,
+    /// The same, at the requester.
+    ReceivedSequenceNaks,
+    /// Messages that have found no receive posted.
+    OutOfReceives,
+}
+
+impl Counter {
+    /// How many there are.
+    pub const COUNT: usize = Self::OutOfReceives as usize + 1;
+}
+
+/// One process's share of a port's counters, by [`Counter`]. Only that process writes them.
+pub type Counts = [AtomicU64; Counter::COUNT];
+
+fn add(counts: &Counts, counter: Counter, amount: u64) {
+    let count = &counts[counter as usize];
+    count.store(count.load(Relaxed).wrapping_add(amount), Relaxed);
+}
+
+impl World {
+    fn counts(&self, nic: u32) -> Option<&Counts> {
+        self.remote.as_ref()?.uplink.counts(nic)
+    }
+
+    fn count_transfer(&self, from: u32, to: impl Iterator<Item = u32>, len: u32, is_group: bool) {
+        use Counter::*;
+        let sender = self.counts(from).map(|it| (it, [SentBytes, SentPackets, SentMulticasts]));
+        let receivers = to.filter_map(|nic| self.counts(nic));
+        let receivers =
+            receivers.map(|it| (it, [ReceivedBytes, ReceivedPackets, ReceivedMulticasts]));
+        for (counts, [bytes, packets, multicasts]) in sender.into_iter().chain(receivers) {
+            add(counts, bytes, len.into());
+            add(counts, packets, 1);
+            add(counts, multicasts, is_group.into());
+        }
+    }
+
+    fn count_one(&self, nic: Option<u32>, counter: Counter) {
+        nic.and_then(|nic| self.counts(nic)).inspect(|counts| add(counts, counter, 1));
+    }
+
+    /// Counts a packet that has left its port.
+    pub(in crate::fabric) fn count_packet(&self, packet: &Packet) {
+        let Some(remote) = &self.remote else { return };
+        let from = packet.route.from.nic;
+        if let Some(group) = packet.route.group() {
+            let others = remote.listeners.get(&group).into_iter().flatten().map(|&(_, nic)| nic);
+            let listeners: BTreeSet<u32> = others.chain(self.groups.listeners(group)).collect();
+            let reached = listeners.into_iter().filter(|&nic| {
+                let link_layer =
+                    |nic| self.nics[nic as usize].port(1).ok().map(|it| it.is_ethernet());
+                link_layer(nic) == link_layer(from)
+                    && self.groups.carries(group, packet, PortId { nic, port: 1 })
+            });
+            return self.count_transfer(from, reached, packet.wire_len(), true);
+        }
+        let to = self.network.destination(packet).ok().map(|port| port.nic);
+        self.count_transfer(from, to.into_iter(), packet.wire_len(), false);
+        match &packet.body {
+            Body::Request(request) => match request.operation {
+                Operation::Write(Some(_)) => self.count_one(to, Counter::Writes),
+                Operation::Read(_) => self.count_one(to, Counter::Reads),
+                Operation::Atomic(..) => self.count_one(to, Counter::Atomics),
+                _ => {}
+            },
+            &Body::Response(Response::NotReady { is_paging, .. }) => {
+                self.count_one(Some(from), Counter::SentRnrNaks);
+                self.count_one(Some(from).filter(|_| !is_paging), Counter::OutOfReceives);
+                self.count_one(to, Counter::ReceivedRnrNaks);
+            }
+            Body::Response(Response::SequenceError) => {
+                self.count_one(Some(from), Counter::SentSequenceNaks);
+                self.count_one(to, Counter::ReceivedSequenceNaks);
+            }
+            Body::Response(_) => {}
+        }
+    }
+
+    pub(in crate::fabric) fn count_dropped_packet(&self, packet: &Packet, why: &Why) {
+        if self.remote.is_some() && matches!(why, Why::NoReceive { .. }) {
+            let to = self.network.destination(packet).ok().map(|port| port.nic);
+            self.count_one(to, Counter::OutOfReceives);
+        }
+    }
+
+    /// Counts a frame that a raw QP has sent. A port receives its own address, and every group.
+    pub(in crate::fabric) fn count_frame(&self, frame: &Frame) {
+        if self.remote.is_none() {
+            return;
+        }
+        let (headers, from) = (Headers::parse(&frame.bytes), frame.from);
+        if self.nics[from.nic as usize].passes_frame(from.port, frame, &headers).is_err() {
+            return;
+        }
+        let addressee = self.addressee(&headers).map(|port| port.nic);
+        let reached = (0..).zip(&self.nics).filter(|&(index, nic)| match headers.is_multicast() {
+            true => nic.port(1).is_ok_and(|port| port.is_ethernet()),
+            false => addressee == Some(index),
+        });
+        let reached = reached.map(|(index, _)| index);
+        self.count_transfer(from.nic, reached, frame.wire_len(), headers.is_multicast());
+    }
+}
