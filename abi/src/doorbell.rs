@@ -93,6 +93,13 @@ impl Doorbell {
         self.signal.fd.as_raw_fd()
     }
 
+    /// Takes over the `O_NONBLOCK` that the program may have given `other`.
+    pub fn block_as(&self, other: &Self) {
+        if let Ok(flags) = rustix::fs::fcntl_getfl(&other.signal.fd) {
+            _ = rustix::fs::fcntl_setfl(&self.signal.fd, flags & OFlags::NONBLOCK);
+        }
+    }
+
     /// To be called once events have left the queue unread, as when their object is destroyed. It
     /// also waits for any thread that is just taking one.
     pub fn refresh(&self, queue: &dyn Watched) -> Result<()> {

@@ -31,6 +31,7 @@ cases! { objects:
     what_is_not_modelled_is_refused,
     closing_gives_everything_back on ["efa"],
     a_child_leaves_its_parents_objects_alone,
+    a_child_makes_its_own_objects_on_an_inherited_context,
     a_sysfs_file_is_read_without_its_newline,
 }
 
@@ -58,6 +59,8 @@ cases! { vendors:
     mlx5_answers_only_what_it_is_asked_and_has,
     mlx5s_clock_info_agrees_with_a_completion on ["mlx5-roce"],
     mlx5_refuses_its_own_operations,
+    mlx5s_queues_need_huge_pages_only_when_told_to,
+    a_reserved_number_is_kept_from_qps,
     efa_goes_by_the_stated_sizes on ["efa"],
     a_plain_srd_qp_sends on ["efa"],
 }
@@ -78,6 +81,30 @@ fn a_program_of_the_newest_version_runs() {
     let program = support::compile_for_newest("verbs/objects.c");
     run(&program, "roce", "nothing_is_written_past_a_struct").succeeds();
     run(&program, "mlx5-roce", "public_fields_follow_their_objects").succeeds();
+}
+
+#[test]
+#[ignore = "needs rdma-core 65 in RDMA_CORE_PREFIX"]
+fn flushes_and_atomic_writes_of_the_newest_version_run() {
+    let program = support::compile_for_newest("verbs/placement.c");
+    for profile in ["roce", "ib", "rxe"] {
+        run(&program, profile, "a_flush_needs_the_regions_right").succeeds();
+        run(&program, profile, "an_atomic_write_lands_in_a_dropped_page").succeeds();
+    }
+    run(&program, "roce", "extended_registration_can_be_implicit").succeeds();
+    run(&program, "mlx5-roce", "mlx5_has_neither").succeeds();
+}
+
+#[test]
+#[ignore = "needs rdma-core 65 in RDMA_CORE_PREFIX"]
+fn dc_of_the_newest_version_runs() {
+    let program = support::compile_for_newest("verbs/dc.c");
+    for profile in ["roce", "mlx5-ib"] {
+        run(&program, profile, "atomics_reach_paged_memory").succeeds();
+        run(&program, profile, "a_failed_stream_can_be_reset").succeeds();
+        run(&program, profile, "enough_failed_streams_fail_the_qp").succeeds();
+    }
+    run(&program, "roce", "a_mapped_address_handle_still_sends").succeeds();
 }
 
 #[test]

@@ -89,7 +89,7 @@ async fn datagrams_can_use_an_srq(net: Net) -> Result<()> {
 fn sizes_are_checked(net: Net) -> Result<()> {
     let srq = srq_with(&net, 5, 0)?;
     let (pd, limits, attr) = (srq.pd(), srq.pd().context().attr().limits, srq.query()?);
-    for (max_wr, max_sge) in [(0, 1), (limits.max_srq_wr + 1, 1), (1, 1000)] {
+    for (max_wr, max_sge) in [(limits.max_srq_wr + 1, 1), (1, 1000)] {
         assert_eq!(errno(pd.create_srq(max_wr, max_sge)), Errno::EINVAL);
     }
     assert_eq!(errno(srq.modify(SrqChange::new().with_limit(attr.max_wr + 1))), Errno::EINVAL);
@@ -100,6 +100,18 @@ fn sizes_are_checked(net: Net) -> Result<()> {
     let refused = srq.post_recv_list(&vec![empty_recv(0); attr.max_wr as usize + 1]).unwrap_err();
     assert!(attr.max_wr >= 5);
     assert_eq!((refused.index(), refused.errno()), (attr.max_wr as usize, Errno::ENOMEM));
+    Ok(())
+}
+
+#[verbsim::test(needs(srq))]
+fn one_of_no_size_takes_no_receive(net: Net) -> Result<()> {
+    let pd = net.host(0)?.alloc_pd()?;
+    if is_rxe(pd.context()) {
+        assert_eq!(errno(pd.create_srq(0, 0)), Errno::EINVAL);
+        return Ok(());
+    }
+    let srq = pd.create_srq(0, 0)?;
+    assert_eq!(errno(srq.post_recv(empty_recv(0))), Errno::ENOMEM);
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
@@ -30,6 +31,10 @@ pub struct Context {
     pub(super) clock_start: Duration,
     pub(super) handles: Mutex<Handles>,
     open: UnsafeCell<Option<Open>>,
+    /// The context that takes its calls in the child of a `fork`. It is never freed.
+    heir: AtomicPtr<Context>,
+    /// In an heir, the struct that the program knows it by.
+    inherited_as: Option<*mut ibv_context>,
 }
 
 // SAFETY: only opening and closing write to the cells, and callers do nothing else meanwhile.
@@ -60,6 +65,11 @@ impl Watched for Queue<'_> {
 
 impl Context {
     pub fn open(device: &'static Device) -> Result<*mut ibv_context> {
+        let whole = Arc::into_raw(Self::new(device, None)?).cast_mut();
+        Ok(whole.wrapping_byte_add(offset_of!(verbs_context, context)).cast())
+    }
+
+    fn new(device: &'static Device, inherited_as: Option<*mut ibv_context>) -> Result<Arc<Self>> {
         let member = Member::current().inspect_err(|error| warn(error))?;
         let verbs = member.open(device.index)?;
         let attr = verbs.query_device()?;
@@ -79,10 +89,45 @@ impl Context {
         // All ones says that a `verbs_context` lies around it.
         c.context.abi_compat = ptr::without_provenance_mut(usize::MAX);
         let (c, open) = (UnsafeCell::new(c), UnsafeCell::new(Some(open)));
-        let context =
-            Self { c, device, member, attr, clock_start, handles: Mutex::default(), open };
-        let whole = Arc::into_raw(Arc::new(context)).cast_mut();
-        Ok(whole.wrapping_byte_add(offset_of!(verbs_context, context)).cast())
+        let (handles, heir) = Default::default();
+        Ok(Arc::new(Self {
+            c,
+            device,
+            member,
+            attr,
+            clock_start,
+            handles,
+            open,
+            heir,
+            inherited_as,
+        }))
+    }
+
+    /// The kernel serves a child through its parent's file. Here the child opens the device again
+    /// behind the same struct, so it can query and make objects of its own.
+    #[cold]
+    fn inherit(&self) -> Result<&Self> {
+        // SAFETY: only closing writes to it.
+        let Some(parents) = (unsafe { &*self.open.get() }) else { return Ok(self) };
+        let heir = Self::new(self.device, Some(self.as_c()))?;
+        let events = &heir.usable()?.async_events;
+        events.block_as(&parents.async_events);
+        let (none, new) = (ptr::null_mut(), Arc::as_ptr(&heir).cast_mut());
+        if self.heir.compare_exchange(none, new, Ordering::AcqRel, Ordering::Acquire).is_ok() {
+            // SAFETY: the struct lasts, and only the thread that got here writes to it.
+            unsafe { (*self.as_c()).async_fd = events.fd() };
+            std::mem::forget(heir);
+        }
+        Ok(self.last_heir())
+    }
+
+    fn last_heir(&self) -> &Self {
+        // SAFETY: an heir is never freed.
+        unsafe { self.heir.load(Ordering::Acquire).as_ref() }.map_or(self, Self::last_heir)
+    }
+
+    pub(super) fn is_heir(&self) -> bool {
+        self.inherited_as.is_some()
     }
 
     /// # Safety
@@ -90,8 +135,17 @@ impl Context {
     /// `context` must be null, or from `ibv_open_device`, and open or held by an object.
     #[inline]
     pub unsafe fn of<'a>(context: *mut ibv_context) -> Result<&'a Self> {
+        // SAFETY: the caller's promise.
+        let context = unsafe { Self::as_it_is(context) }?;
+        if context.member.is_inherited() { context.inherit() } else { Ok(context) }
+    }
+
+    /// The same, for a call that is no reason for a child to open the device.
+    #[inline]
+    pub(super) unsafe fn as_it_is<'a>(context: *mut ibv_context) -> Result<&'a Self> {
+        let offset = offset_of!(verbs_context, context);
         // SAFETY: the caller's promise; a `Context` starts with its `verbs_context`.
-        Ok(unsafe { &*required(context)?.byte_sub(offset_of!(verbs_context, context)).cast() })
+        Ok(unsafe { &*required(context)?.byte_sub(offset).cast::<Self>() }.last_heir())
     }
 
     /// The same, for a vendor's call.
@@ -105,7 +159,8 @@ impl Context {
     }
 
     pub fn as_c(&self) -> *mut ibv_context {
-        self.c.get().wrapping_byte_add(offset_of!(verbs_context, context)).cast()
+        let own = self.c.get().wrapping_byte_add(offset_of!(verbs_context, context)).cast();
+        self.inherited_as.unwrap_or(own)
     }
 
     pub(super) fn share(&self) -> Arc<Self> {
@@ -120,7 +175,7 @@ impl Context {
     #[inline]
     pub(super) fn usable(&self) -> Result<&Open> {
         if self.member.is_inherited() {
-            return Err(Error::new(Errno::EACCES, "the object belongs to the parent process"));
+            return Err(belongs_to_parent());
         }
         // SAFETY: only closing writes to it.
         let open = unsafe { &*self.open.get() }.as_ref();
@@ -140,6 +195,10 @@ impl Context {
     }
 }
 
+pub(super) fn belongs_to_parent() -> Error {
+    Error::new(Errno::EACCES, "the object belongs to the parent process")
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     // SAFETY: the caller's promise.
@@ -150,14 +209,16 @@ pub unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_co
 pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
     // SAFETY: the caller's promise. The count that is given up is the one from opening.
     or_minus_one(|| unsafe {
-        let context = Context::of(context)?;
+        let context = Context::as_it_is(context)?;
         if context.member.is_inherited() {
             return Ok(());
         }
         let open = context.usable()?;
         open.async_events.stop(&Queue(&*open.verbs, Source::AsyncEvent));
         *context.open.get() = None;
-        Arc::decrement_strong_count(context);
+        if !context.is_heir() {
+            Arc::decrement_strong_count(context);
+        }
         Ok(())
     })
 }

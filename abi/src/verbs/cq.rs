@@ -11,9 +11,9 @@ use super::context::Context;
 use super::device::Family;
 use super::domain::Pd;
 use super::event::{Channel, Events};
-use super::mlx5;
 use super::object::{Kind, kind};
 use super::polling::{self, Polling};
+use super::{mlx5, queue_memory};
 use crate::c::{
     self, efadv_cq, ibv_comp_channel, ibv_context, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_wc,
 };
@@ -61,6 +61,7 @@ pub unsafe fn create(
     if attr.comp_mask & has_flags != 0 {
         check_mask(attr.flags, c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED, Errno::EOPNOTSUPP)?;
     }
+    queue_memory::check(context, "MLX_CQ_ALLOC_TYPE")?;
     // SAFETY: the caller's promise; the CQ is new, and the events are its own.
     unsafe {
         let parent_domain = (attr.comp_mask & has_pd != 0).then(|| {

@@ -50,6 +50,7 @@ pub unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
 }
 
 /// A provider may leave a domain's allocators unused, and this one has no queues to put in them.
+/// Unprotected memory is only allowed, and no device here needs it.
 pub unsafe extern "C" fn alloc_parent_domain(
     context: *mut ibv_context,
     attr: *mut c::ibv_parent_domain_init_attr,
@@ -57,8 +58,9 @@ pub unsafe extern "C" fn alloc_parent_domain(
     // SAFETY: the caller's promise.
     or_null(|| unsafe {
         let (context, attr) = (Context::of(context)?, given(attr)?);
-        let known =
-            c::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | c::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+        let known = c::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS
+            | c::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT
+            | c::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC;
         check_mask(attr.comp_mask, known, Errno::EINVAL)?;
         let (pd, td) = (Pd::find_in(context, attr.pd)?, Td::find_any_in(context, attr.td)?);
         let handle = context.verbs()?.alloc_parent_domain(pd.handle, td.map(|td| td.0))?;

@@ -217,3 +217,23 @@ pub unsafe extern "C" fn mlx5dv_map_ah_to_qp(ah: *mut c::ibv_ah, qpn: u32) -> c_
         Ah::find(ah).and_then(|ah| ah.verbs()?.map_ah_to_qp(ah.handle, Qpn(qpn)))
     })
 }
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mlx5dv_reserved_qpn_alloc(
+    context: *mut ibv_context,
+    to: *mut u32,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    or_errno(|| unsafe {
+        let (context, to) = (Context::of_family(context, Family::Mlx5)?, required(to)?);
+        put(to, context.verbs()?.reserve_qpn()?.0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mlx5dv_reserved_qpn_dealloc(context: *mut ibv_context, qpn: u32) -> c_int {
+    // SAFETY: the caller's promise.
+    or_errno(|| unsafe {
+        Context::of_family(context, Family::Mlx5)?.verbs()?.release_qpn(Qpn(qpn))
+    })
+}

@@ -23,6 +23,7 @@ pub mod port;
 pub mod qp;
 pub mod qp_create;
 pub mod query;
+mod queue_memory;
 mod region;
 pub mod srq;
 mod staging;

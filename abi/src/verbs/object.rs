@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use verbsim_api::{Errno, Error, Result, Verbs};
 
-use super::context::Context;
+use super::context::{Context, belongs_to_parent};
 use crate::c::ibv_context;
 use crate::entry::{invalid, lock, required};
 
@@ -119,12 +119,13 @@ pub trait Kind: Sized {
         // SAFETY: the caller's promise; what the context lists is one of ours.
         unsafe {
             let (context, handle) = Self::identity(required(object)?);
-            let context = Context::of(context)?;
+            let context = Context::as_it_is(context)?;
             context.usable()?;
-            if lock(&context.handles).by_address.get(&object.addr()) != Some(&handle) {
-                return Err(invalid("the context has no object with this handle"));
+            match lock(&context.handles).by_address.get(&object.addr()) {
+                Some(known) if *known == handle => Self::of(object),
+                None if context.is_heir() => Err(belongs_to_parent()),
+                _ => Err(invalid("the context has no object with this handle")),
             }
-            Self::of(object)
         }
     }
 
@@ -158,10 +159,13 @@ pub trait Kind: Sized {
     ) -> Result<()> {
         // SAFETY: the caller's promise. It came from a box, and the caller is done with it.
         unsafe {
-            let context = Context::of(Self::identity(required(object)?).0)?;
+            let context = Context::as_it_is(Self::identity(required(object)?).0)?;
             let Ok(verbs) = context.verbs() else { return Ok(()) };
-            let found = Self::find(object)
-                .map_err(|error| Error::new(Errno::ENOENT, error.cause().clone()))?;
+            let found = match Self::find(object) {
+                Ok(found) => found,
+                Err(error) if error.errno() == Errno::EACCES => return Ok(()),
+                Err(error) => return Err(Error::new(Errno::ENOENT, error.cause().clone())),
+            };
             destroy(found, verbs)?;
             let mut handles = lock(&context.handles);
             handles.by_address.remove(&object.addr());

@@ -16,6 +16,7 @@ use super::event::Events;
 use super::list::Receives;
 use super::object::Kind;
 use super::qp::{Qp, QpLayout};
+use super::queue_memory;
 use super::srq::Srq;
 use super::work_queue::Table;
 use crate::c::{
@@ -140,6 +141,9 @@ pub unsafe fn create(
     // SAFETY: the caller's promise.
     let (mut init, events) = (unsafe { init_from_c(context, attr) }?, Box::<Events>::default());
     adjust(&mut init)?;
+    if init.rss.is_none() && !matches!(init.qp_type, QpType::XRC_RECV | QpType::DCT) {
+        queue_memory::check(context, "MLX_QP_ALLOC_TYPE")?;
+    }
     init.tag = events.tag();
     // SAFETY: the handles are those of live objects.
     let info = unsafe { context.verbs()?.create_qp(&init) }?;

@@ -10,6 +10,7 @@ use super::domain::{Pd, Xrcd};
 use super::event::Events;
 use super::list::{Receives, post_list};
 use super::object::{Kind, kind};
+use super::queue_memory;
 use crate::c::{
     self, ibv_context, ibv_pd, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr_ex,
 };
@@ -50,6 +51,7 @@ unsafe fn create(context: &Context, attr: &mut ibv_srq_init_attr_ex) -> Result<*
             c::IBV_SRQT_TM => return Err(unsupported("tag matching is not modelled")),
             _ => return Err(invalid("an unknown type of SRQ")),
         };
+        queue_memory::check(context, "MLX_SRQ_ALLOC_TYPE")?;
         let verbs = context.verbs()?;
         let handle = verbs.create_srq(Pd::find_in(context, attr.pd)?.handle, &init)?;
         let real = verbs.query_srq(handle)?;

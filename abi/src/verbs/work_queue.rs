@@ -10,6 +10,7 @@ use super::domain::Pd;
 use super::event::Events;
 use super::list::{Receives, post_list};
 use super::object::{Kind, kind};
+use super::queue_memory;
 use crate::c::{self, ibv_context, ibv_recv_wr, ibv_rwq_ind_table, ibv_wq};
 use crate::entry::{check_mask, given, given_slice, invalid, or_errno, or_null, unsupported};
 
@@ -44,6 +45,7 @@ pub unsafe extern "C" fn create_wq(
         if asked.comp_mask != 0 {
             init.flags = WqFlags::from_bits_retain(asked.create_flags);
         }
+        queue_memory::check(context, "MLX_RWQ_ALLOC_TYPE")?;
         let info = context.verbs()?.create_wq(pd.handle, &init)?;
         ((*attr).max_wr, (*attr).max_sge) = (info.max_wr, info.max_sge);
         let wq = Wq { handle: info.handle, events, receives: Receives::new(info.max_sge) };

@@ -297,6 +297,18 @@ pub unsafe trait Verbs: Send + Sync {
         unsupported("map_ah_to_qp")
     }
 
+    /// Takes a QP number that no QP will get, to tell rdma_cm's connections to one DCT apart.
+    #[doc(hidden)]
+    fn reserve_qpn(&self) -> Result<Qpn> {
+        unsupported("reserve_qpn")
+    }
+
+    /// Gives back a number that this context has reserved.
+    #[doc(hidden)]
+    fn release_qpn(&self, _qpn: Qpn) -> Result<()> {
+        unsupported("release_qpn")
+    }
+
     /// Opens an XRC domain.
     fn open_xrcd(&self, _init: &XrcdInit<'_>) -> Result<XrcdHandle> {
         unsupported("open_xrcd")

@@ -34,6 +34,14 @@ static void the_newest_calls_work_or_are_refused(void)
 	CHECK_FAILS(ibv_export_buf_dmabuf_fd(buffer), -1, ENODATA);
 	ibv_free_buf(buffer);
 
+	struct ibv_parent_domain_init_attr confidential = {
+		s.pd, .comp_mask = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC,
+	};
+	struct ibv_pd *parent = MUST(ibv_alloc_parent_domain(s.context, &confidential));
+
+	bytes = MUST(ibv_alloc_buf(parent, 64, &buffer));
+	MUST(ibv_reg_buf_mr(parent, buffer, bytes, 64, IBV_ACCESS_LOCAL_WRITE));
+
 	CHECK_FAILS(ibv_alloc_dmah(s.context, &(struct ibv_dmah_init_attr){}), NULL, EOPNOTSUPP);
 	CHECK_EQ(ibv_query_comp_cntr_caps(s.context, &(struct ibv_comp_cntr_caps){}), EOPNOTSUPP);
 }

@@ -236,7 +236,7 @@ static void a_child_leaves_its_parents_objects_alone(void)
 	post_empty_write(qp);
 	CHECK(is_readable(s.channel->fd, -1));
 	if (!fork()) {
-		CHECK_FAILS(ibv_alloc_pd(s.context), NULL, EACCES);
+		CHECK_FAILS(ibv_reg_mr(s.pd, s.memory, 8, 0), NULL, EACCES);
 		CHECK(ibv_post_send(qp, &wr, &bad) == EACCES && bad == &wr);
 		ibv_wr_start(ibv_qp_to_qp_ex(qp));
 		CHECK_EQ(ibv_wr_complete(ibv_qp_to_qp_ex(qp)), EACCES);
@@ -254,6 +254,51 @@ static void a_child_leaves_its_parents_objects_alone(void)
 	CHECK(is_readable(s.channel->fd, 0));
 	post_empty_write(qp);
 	next_success(s.cq);
+	next_success(s.cq);
+}
+
+/* Runs traffic on new objects in a child, which does the same in a child of its own. */
+static void use_in_descendants(struct side *parents, int generations)
+{
+	struct ibv_context *context = parents->context;
+	struct side s = { .context = context, .memory = parents->memory };
+	int status;
+
+	if (fork()) {
+		CHECK(wait(&status) > 0 && status == 0);
+		return;
+	}
+	s.pd = MUST(ibv_alloc_pd(context));
+	s.cq = MUST(ibv_create_cq(context, 1, NULL, NULL, 0));
+	CHECK(s.pd->context == context && !ibv_query_port(context, 1, &(struct ibv_port_attr){}));
+	CHECK_FAILS(ibv_reg_mr(parents->pd, s.memory, 8, 0), NULL, EACCES);
+	CHECK_EQ(ibv_dealloc_pd(parents->pd), 0);
+	CHECK_FAILS(ibv_get_async_event(context, &(struct ibv_async_event){}), -1, EAGAIN);
+	if (generations > 1)
+		use_in_descendants(&s, generations - 1);
+
+	struct ibv_qp *qp = looped_qp(&s, 0);
+
+	CHECK_EQ(ibv_dealloc_pd(s.pd), EBUSY);
+	post_empty_write(qp);
+	next_success(s.cq);
+	/* The CQ overruns. */
+	post_empty_write(qp);
+	post_empty_write(qp);
+	CHECK(is_readable(context->async_fd, -1));
+	CHECK_EQ(ibv_close_device(context), 0);
+	CHECK_EQ(ibv_destroy_cq(parents->cq), 0);
+	exit(0);
+}
+
+static void a_child_makes_its_own_objects_on_an_inherited_context(void)
+{
+	struct side s = open_side(0);
+
+	CHECK_EQ(fcntl(s.context->async_fd, F_SETFL, O_NONBLOCK), 0);
+	use_in_descendants(&s, 2);
+	CHECK(!is_readable(s.context->async_fd, 0));
+	post_empty_write(looped_qp(&s, 0));
 	next_success(s.cq);
 }
 
@@ -280,5 +325,6 @@ int main(int argc, char **argv)
 		CASE(what_is_not_modelled_is_refused),
 		CASE(closing_gives_everything_back),
 		CASE(a_child_leaves_its_parents_objects_alone),
+		CASE(a_child_makes_its_own_objects_on_an_inherited_context),
 		CASE(a_sysfs_file_is_read_without_its_newline));
 }

@@ -2,6 +2,7 @@
 #include <infiniband/efadv.h>
 #include <infiniband/mlx5dv.h>
 #include <stddef.h>
+#include <sys/shm.h>
 
 #include "common.h"
 
@@ -14,6 +15,9 @@ static void other_vendors_devices_are_refused(void)
 	CHECK_FAILS(mlx5dv_open_device(s.context->device, NULL), NULL, EOPNOTSUPP);
 	CHECK_EQ(mlx5dv_query_device(s.context, &(struct mlx5dv_context){}), EOPNOTSUPP);
 	CHECK_FAILS(mlx5dv_create_qp(s.context, &init, NULL), NULL, EOPNOTSUPP);
+	CHECK_EQ(mlx5dv_reserved_qpn_alloc(s.context, &(uint32_t){ 0 }), EOPNOTSUPP);
+	setenv("MLX_CQ_ALLOC_TYPE", "HUGE", 1);
+	MUST(ibv_create_cq(s.context, 1, NULL, NULL, 0));
 	CHECK_EQ(efadv_query_device(s.context, &(struct efadv_device_attr){}, 32), EOPNOTSUPP);
 	CHECK_FAILS(efadv_create_driver_qp(s.pd, (void *)&init, 0), NULL, EOPNOTSUPP);
 }
@@ -79,6 +83,50 @@ static void mlx5_refuses_its_own_operations(void)
 	CHECK_EQ(ibv_wr_complete(batch), EOPNOTSUPP);
 }
 
+static void mlx5s_queues_need_huge_pages_only_when_told_to(void)
+{
+	struct side s = open_side(0);
+	struct ibv_qp_init_attr_ex qp = qp_init(&s, IBV_QPT_RC);
+	struct ibv_srq_init_attr srq = { .attr = { 1, 1 } };
+	struct ibv_wq_init_attr wq = { .max_wr = 1, .max_sge = 1, .pd = s.pd, .cq = s.cq };
+	const char *variables[] = { "MLX_CQ_ALLOC_TYPE", "MLX_QP_ALLOC_TYPE", "MLX_SRQ_ALLOC_TYPE",
+				    "MLX_RWQ_ALLOC_TYPE" };
+	int segment = shmget(IPC_PRIVATE, 2 << 20, SHM_HUGETLB | 0600);
+
+	CHECK(segment < 0 || !shmctl(segment, IPC_RMID, NULL));
+	for (int told = 0; told < 4; told++) {
+		setenv(variables[told], "huge", 1);
+		void *made[] = { ibv_create_cq(s.context, 1, NULL, NULL, 0), ibv_create_qp_ex(s.context, &qp),
+				 ibv_create_srq(s.pd, &srq), ibv_create_wq(s.context, &wq) };
+
+		for (int kind = 0; kind < 4; kind++)
+			CHECK_EQ(!made[kind], kind == told && segment < 0);
+		setenv(variables[told], "PREFER_HUGE", 1);
+	}
+}
+
+static void a_reserved_number_is_kept_from_qps(void)
+{
+	struct side s = open_side(0);
+	uint32_t first, other;
+
+	CHECK_EQ(mlx5dv_reserved_qpn_alloc(s.context, &first), 0);
+	/* Enough for the process's numbers to come round. */
+	for (int i = 0; i < 5000; i++) {
+		struct ibv_qp *qp = create_qp(&s, IBV_QPT_RC, 0);
+
+		CHECK(!mlx5dv_reserved_qpn_alloc(s.context, &other) && other != first && other != qp->qp_num);
+		CHECK(qp->qp_num != first && !ibv_destroy_qp(qp));
+		CHECK_EQ(mlx5dv_reserved_qpn_dealloc(s.context, other), 0);
+	}
+	/* And more at once than it was first given. */
+	for (int i = 0; i < 5000; i++)
+		CHECK_EQ(mlx5dv_reserved_qpn_alloc(s.context, &other), 0);
+	CHECK_EQ(mlx5dv_reserved_qpn_dealloc(open_device(0), first), EINVAL);
+	CHECK_EQ(mlx5dv_reserved_qpn_dealloc(s.context, first), 0);
+	CHECK_EQ(mlx5dv_reserved_qpn_dealloc(s.context, first), EINVAL);
+}
+
 static int number_of_ah(struct side *s, struct ibv_context *peer)
 {
 	struct ibv_ah_attr path = path_to(peer, 0);
@@ -134,6 +182,8 @@ int main(int argc, char **argv)
 		CASE(mlx5_answers_only_what_it_is_asked_and_has),
 		CASE(mlx5s_clock_info_agrees_with_a_completion),
 		CASE(mlx5_refuses_its_own_operations),
+		CASE(mlx5s_queues_need_huge_pages_only_when_told_to),
+		CASE(a_reserved_number_is_kept_from_qps),
 		CASE(efa_goes_by_the_stated_sizes),
 		CASE(a_plain_srd_qp_sends));
 }

@@ -378,6 +378,14 @@ unsafe impl Verbs for SimContext {
         self.instant("map_ah_to_qp", |nic| nic.map_ah_to_qp(ah, qpn))
     }
 
+    fn reserve_qpn(&self) -> Result<Qpn> {
+        self.numbered("reserve_qpn", |nic| nic.reserve_qpn(self.id))
+    }
+
+    fn release_qpn(&self, qpn: Qpn) -> Result<()> {
+        self.call("release_qpn", |world| self.nic(world).release_qpn(self.id, qpn))
+    }
+
     fn open_xrcd(&self, init: &XrcdInit<'_>) -> Result<XrcdHandle> {
         self.call("open_xrcd", |world| {
             let file = init.file.map(|file| FileId::from_file(file.try_clone()?)).transpose()?;

@@ -108,6 +108,7 @@ refusals! {
     EINVAL DomainExists => "the file has an XRC domain already",
     EINVAL NoSuchTarget { qpn: Qpn } => "the XRC domain has no target QP {qpn}",
     EINVAL NotAnXrcSrq => "on this device only an XRC SRQ has a number",
+    EINVAL NotReserved { qpn: Qpn } => "this context has not reserved the number {qpn}",
 
     EINVAL NotAGroup { gid: Gid } => "{gid} is no multicast address",
     EINVAL NotAGroupLid { lid: Lid } => "LID {lid} is not from 0xc000 to 0xfffe, as a group's is",

@@ -114,6 +114,7 @@ impl Nic {
             self.close_flows(io, context);
             self.close_qps(io, context);
             self.close_ethernet(context);
+            self.reserved_qpns.retain(|_, holder| *holder != context);
             let core = &mut self.core;
             let is_doomed = |pd: PdHandle| core.pds[pd].context == context;
             core.ahs.retain(|ah| !is_doomed(ah.domain));

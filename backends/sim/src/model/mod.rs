@@ -126,6 +126,8 @@ pub(crate) struct Nic {
     // Only ever looked up by number, or sorted first: hash order must not reach a decision.
     qps: FxHashMap<Qpn, Box<qp::Qp>>,
     next_qpn: u32,
+    /// The numbers that are kept from QPs, and who keeps them.
+    reserved_qpns: FxHashMap<Qpn, ContextId>,
     groups: multicast::Groups,
     core: Core,
 }
@@ -200,7 +202,8 @@ impl Nic {
             overrun: Vec::new(),
             overrun_targets: Vec::new(),
         };
-        Self { qps: FxHashMap::default(), next_qpn, groups: multicast::Groups::default(), core }
+        let (qps, reserved_qpns, groups) = Default::default();
+        Self { qps, next_qpn, reserved_qpns, groups, core }
     }
 
     pub fn query_device(&self) -> DeviceAttr {

@@ -70,9 +70,9 @@ impl Core {
         Some(receive)
     }
 
-    fn srq_size(&self, max_wr: u32) -> Result<u32> {
+    fn srq_size(&self, max_wr: u32, least: u32) -> Result<u32> {
         let most = self.profile.limits.max_srq_wr;
-        check_range("max_wr", max_wr, 1, most)?;
+        check_range("max_wr", max_wr, least, most)?;
         Ok(self.profile.quirks.cq_and_srq_sizes.apply(max_wr, most))
     }
 
@@ -94,7 +94,7 @@ impl Nic {
             return Err(Refusal::Unsupported { what: "SRQs" }.into());
         }
         let mut attr = SrqAttr::default();
-        attr.max_wr = core.srq_size(init.max_wr)?;
+        attr.max_wr = core.srq_size(init.max_wr, core.profile.quirks.min_srq_wr)?;
         check_range("max_sge", init.max_sge, 0, limits.max_srq_sge)?;
         attr.max_sge = init.max_sge.max(1);
         check_room("SRQs", core.srqs.len(), limits.max_srq)?;
@@ -126,7 +126,7 @@ impl Nic {
             if !self.core.profile.caps.contains(DeviceCaps::SRQ_RESIZE) {
                 return Err(Refusal::FixedSrqSize.into());
             }
-            attr.max_wr = self.core.srq_size(max_wr)?;
+            attr.max_wr = self.core.srq_size(max_wr, 1)?;
             if attr.max_wr < srq.queue.occupied {
                 let fill = srq.queue.occupied as usize;
                 return Err(Refusal::WouldLoseEntries { size: attr.max_wr, fill }.into());

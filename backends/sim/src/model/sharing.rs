@@ -75,7 +75,7 @@ impl Nic {
 
     /// Whether it should get another block. Half stay free, so that none comes round again soon.
     pub fn lacks_numbers(&self) -> bool {
-        let used = self.qps.len().max(self.core.srq_numbers.len());
+        let used = (self.qps.len() + self.reserved_qpns.len()).max(self.core.srq_numbers.len());
         let is_short = |sharing: &Sharing| used >= sharing.blocks.len() * (BLOCK_LEN as usize / 2);
         self.core.sharing.as_ref().is_some_and(is_short)
     }

@@ -44,6 +44,8 @@ pub(crate) struct Quirks {
     /// Without it, a failed send moves UC and UD to ERR.
     pub has_sqe: bool,
     pub has_srq_on_uc: bool,
+    /// The fewest receives that an SRQ may be made for.
+    pub min_srq_wr: u32,
     /// It has only the attributes of a datagram QP, and one P_Key; the rest is `EOPNOTSUPP`.
     pub has_few_attributes: bool,
 
@@ -97,6 +99,7 @@ impl Quirks {
         has_sqd: true,
         has_sqe: true,
         has_srq_on_uc: false,
+        min_srq_wr: 0,
         has_few_attributes: false,
         bad_send_errno: Errno::EINVAL,
         batch_overflow_errno: None,
@@ -149,6 +152,7 @@ impl Quirks {
         has_roce_v1: false,
         has_sqe: false,
         has_srq_on_uc: true,
+        min_srq_wr: 1,
         batch_overflow_errno: Some(Errno::ENOSPC),
         atomic_length: AtomicLength::RefusedAtPost,
         swallows_long_datagram: true,

@@ -165,10 +165,31 @@ impl Nic {
         loop {
             let qpn = Qpn(self.core.own_number_from(self.next_qpn));
             self.next_qpn = if qpn.0 + 1 < QPNS.end { qpn.0 + 1 } else { QPNS.start };
-            if !self.qps.contains_key(&qpn) {
+            if !self.qps.contains_key(&qpn) && !self.reserved_qpns.contains_key(&qpn) {
                 return qpn;
             }
         }
+    }
+
+    pub fn reserve_qpn(&mut self, context: ContextId) -> Result<Qpn> {
+        let profile = &self.core.profile;
+        if !profile.has_qp_type(QpType::DCT) {
+            return Err(Refusal::Unsupported { what: "reserved QP numbers" }.into());
+        }
+        check_room("reserved QP numbers", self.reserved_qpns.len(), profile.limits.max_qp)?;
+        self.core.contexts.get_mut(context)?.objects += 1;
+        let qpn = self.fresh_qpn();
+        self.reserved_qpns.insert(qpn, context);
+        Ok(qpn)
+    }
+
+    pub fn release_qpn(&mut self, context: ContextId, qpn: Qpn) -> Result<()> {
+        if self.reserved_qpns.get(&qpn) != Some(&context) {
+            return Err(Refusal::NotReserved { qpn }.into());
+        }
+        self.reserved_qpns.remove(&qpn);
+        self.core.contexts[context].objects -= 1;
+        Ok(())
     }
 
     pub fn create_qp(&mut self, context: ContextId, init: &QpInit) -> Result<QpInfo> {
