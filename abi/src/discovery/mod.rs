@@ -8,8 +8,8 @@
 /// for that version of it, since an old `dlsym` gives the oldest. `or EXPRESSION` stands in for it if
 /// libc has none, or until our constructors have run.
 ///
-/// A thread may be cancelled inside `$next`, so nothing with a destructor may be alive across a call
-/// of a cancellation point. Whatever may panic goes inside [`quietly`].
+/// A thread may be cancelled inside `$next`, so nothing that may have a destructor may be alive across
+/// a call of a cancellation point: a closure must be `Copy`. Whatever may panic goes inside [`quietly`].
 macro_rules! interpose {
     (@next $arguments:tt -> $result:ty) => {
         std::mem::transmute::<*mut std::ffi::c_void, Option<Function>>(NEXT.find())

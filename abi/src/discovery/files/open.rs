@@ -32,7 +32,11 @@ impl Opened for *mut FILE {
     }
 }
 
-fn open_route<T: Opened>(route: Route, writes: bool, open: impl FnOnce(*const c_char) -> T) -> T {
+fn open_route<T: Opened>(
+    route: Route,
+    writes: bool,
+    open: impl FnOnce(*const c_char) -> T + Copy,
+) -> T {
     match route.simulated {
         Some(Simulated::Node(..)) => return open(STAND_IN.as_ptr()),
         Some(_) if writes => return fail(libc::EACCES),

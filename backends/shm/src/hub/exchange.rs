@@ -1,7 +1,6 @@
 //! Who is in a fabric, the rings between them, and what each is yet to be told.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -10,7 +9,7 @@ use verbsim_api::{Errno, Error, Result};
 use verbsim_sim::remote::{Block, MemberId, Registry};
 
 use crate::protocol::{Notice, Way, Welcome};
-use crate::shared::{Arena, Bell, Bells, MAX_MEMBERS, RingPlace, Totals, totals};
+use crate::shared::{Arena, Bell, Bells, MAX_MEMBERS, RingPlace, Tally, Totals};
 use crate::topology::Topology;
 use crate::{Settings, lock};
 
@@ -56,6 +55,7 @@ pub(super) struct Exchange {
     began: Instant,
     arena: Arena,
     bells: Bells,
+    tally: Tally,
     free_bells: VecDeque<u16>,
     members: BTreeMap<MemberId, Member>,
     last_member: u64,
@@ -71,6 +71,7 @@ impl Exchange {
         let registry =
             Registry::new(&builder.seed(std::process::id().into()), &topology.devices()?)?;
         let arena = Arena::create()?;
+        let tally = Tally::map(&arena, topology.settings.devices.len())?;
         let (bells, free_bells) = (Bells::map(&arena)?, (0..MAX_MEMBERS).collect());
         let (members, last_member, half_free, free_rings) = Default::default();
         let began = Instant::now();
@@ -80,6 +81,7 @@ impl Exchange {
             began,
             arena,
             bells,
+            tally,
             free_bells,
             members,
             last_member,
@@ -92,9 +94,9 @@ impl Exchange {
         &self.topology
     }
 
-    /// Each device's counters. Bells are handed out in order.
-    pub fn totals(&self) -> io::Result<Vec<Totals>> {
-        totals(&self.arena, self.last_member as usize, self.topology.settings.devices.len())
+    /// Each device's counters.
+    pub fn totals(&self) -> Vec<Totals> {
+        self.tally.totals(self.members.values().map(|member| member.bell))
     }
 
     /// Gives a new member's welcome, the fabric's memory, and its mailbox.
@@ -117,6 +119,7 @@ impl Exchange {
 
     pub fn leave(&mut self, id: MemberId) {
         let Some(Member { bell, peers, rings, .. }) = self.members.remove(&id) else { return };
+        _ = self.tally.retire(&self.arena, bell);
         self.free_bells.push_back(bell);
         rings.into_iter().for_each(|ring| self.give_up_end(ring));
         for peer in peers {

@@ -30,7 +30,7 @@ impl Showroom {
         let Machine { devices, .. } = self.machine(exchange)?;
         let directory = self.directory.take().map_or_else(|| Directory::write(&devices), Ok)?;
         let directory = self.directory.insert(directory);
-        let totals = lock(exchange).totals()?;
+        let totals = lock(exchange).totals();
         directory.show(&devices, totals)?;
         Ok(directory.path().as_os_str().as_bytes().into())
     }

@@ -18,7 +18,7 @@ use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
 use crate::process::Descriptor;
 pub(crate) use bell::{Bell, Bells, MAX_MEMBERS};
 pub(crate) use ring::{Consumer, Producer};
-pub(crate) use tally::{Share, Totals, totals};
+pub(crate) use tally::{Share, Tally, Totals};
 
 /// A multiple of every page size.
 const GRANULE: usize = 64 << 10;
@@ -50,8 +50,12 @@ impl Arena {
 
     /// Gives a ring's pages back to the system. The place is then as new.
     pub fn free_ring(&self, RingPlace(offset): RingPlace) -> io::Result<()> {
+        self.free(offset, ring::LEN)
+    }
+
+    fn free(&self, offset: u64, len: usize) -> io::Result<()> {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        Ok(rustix::fs::fallocate(&self.0, flags, offset, ring::LEN as u64)?)
+        Ok(rustix::fs::fallocate(&self.0, flags, offset, len as u64)?)
     }
 
     fn map(&self, offset: u64, len: usize) -> io::Result<Window> {

@@ -1,5 +1,5 @@
-//! The ports' counters. Each place in the fabric has its own share, so that no two processes write
-//! one cache line, and it outlasts them: the next to take the place counts on.
+//! The ports' counters. Each member has its own share, so that no two processes write one cache line,
+//! and the hub can read what a killed one has counted.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +16,11 @@ pub(super) const LEN: usize = MAX_MEMBERS as usize * SHARE_LEN;
 /// A port's counters, by [`Counter`].
 pub(crate) type Totals = [u64; Counter::COUNT];
 
+/// A member's place is the number of its bell.
+fn offset_of(place: u16) -> usize {
+    usize::from(place % MAX_MEMBERS) * SHARE_LEN
+}
+
 /// One member's.
 pub(crate) struct Share {
     window: Window,
@@ -23,9 +28,8 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    /// A member's place is the number of its bell.
     pub fn map(arena: &Arena, place: u16) -> io::Result<Self> {
-        let at = START + usize::from(place % MAX_MEMBERS) * SHARE_LEN;
+        let at = START + offset_of(place);
         let offset = at % GRANULE;
         Ok(Self { window: arena.map((at - offset) as u64, GRANULE)?, offset })
     }
@@ -36,17 +40,37 @@ impl Share {
     }
 }
 
-/// Adds up the shares of the first `places`. Reading the others would only fill their pages.
-pub(crate) fn totals(arena: &Arena, places: usize, devices: usize) -> io::Result<Vec<Totals>> {
-    let window = arena.map(START as u64, LEN)?;
-    let mut totals = vec![Totals::default(); devices];
-    for place in 0..places.min(MAX_MEMBERS.into()) {
-        for (device, totals) in totals.iter_mut().enumerate().take(MOST_DEVICES) {
-            let share: &Counts = window.counters(place * SHARE_LEN + device * size_of::<Counts>());
-            for (total, count) in totals.iter_mut().zip(share) {
-                *total = total.wrapping_add(count.load(Relaxed));
+/// The hub's view of all shares.
+pub(crate) struct Tally {
+    window: Window,
+    /// For each device, the sum of the members that have left.
+    past: Vec<Totals>,
+}
+
+impl Tally {
+    pub fn map(arena: &Arena, devices: usize) -> io::Result<Self> {
+        Ok(Self { window: arena.map(START as u64, LEN)?, past: vec![Totals::default(); devices] })
+    }
+
+    /// For each device, the past with the shares at `places`.
+    pub fn totals(&self, places: impl IntoIterator<Item = u16>) -> Vec<Totals> {
+        let mut totals = self.past.clone();
+        for offset in places.into_iter().map(offset_of) {
+            for (device, totals) in totals.iter_mut().enumerate().take(MOST_DEVICES) {
+                let share: &Counts = self.window.counters(offset + device * size_of::<Counts>());
+                for (total, count) in totals.iter_mut().zip(share) {
+                    *total = total.wrapping_add(count.load(Relaxed));
+                }
             }
         }
+        totals
     }
-    Ok(totals)
+
+    /// Takes over the share of a member that has left, and gives its page back to the system.
+    pub fn retire(&mut self, arena: &Arena, place: u16) -> io::Result<()> {
+        let totals = self.totals([place]);
+        arena.free((START + offset_of(place)) as u64, SHARE_LEN)?;
+        self.past = totals;
+        Ok(())
+    }
 }
