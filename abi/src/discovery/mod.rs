@@ -61,6 +61,7 @@ macro_rules! interpose {
 }
 
 mod files;
+mod network;
 
 use std::ffi::c_int;
 

@@ -13,7 +13,7 @@ use verbsim_sim::Fabric;
 pub(crate) use files::Directory;
 pub use files::{Kind, Mount, NAME_PREFIX};
 pub use link::{Family, Link};
-pub use network::{Interface, InterfaceName, PREFIX_LEN, SUBNETS};
+pub use network::{Interface, InterfaceName, NETMASK, PREFIX_LEN, SUBNETS};
 pub use pci::PciAddress;
 
 use crate::line::Line;

@@ -10,9 +10,13 @@ use verbsim_api::{Gid, LinkLayer};
 pub const SUBNETS: [Ipv4Addr; 2] = [Ipv4Addr::new(198, 19, 10, 0), Ipv4Addr::new(198, 19, 11, 0)];
 /// The length of their prefixes.
 pub const PREFIX_LEN: u8 = 24;
+/// The same, as a mask.
+pub const NETMASK: Ipv4Addr = Ipv4Addr::from_bits(u32::MAX << (32 - PREFIX_LEN));
 
 /// The kernel counts up from 1, and some programs keep an index in a `short`.
 const FIRST_INDEX: u32 = 32_000;
+const ETHERNET_PREFIX: &str = "ensim";
+const INFINIBAND_PREFIX: &str = "ibsim";
 
 /// What names a network interface.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +45,21 @@ pub struct Interface {
 }
 
 impl Interface {
+    /// Whether any fabric could have one of this name.
+    pub fn may_be_named(name: &[u8]) -> bool {
+        [ETHERNET_PREFIX, INFINIBAND_PREFIX].iter().any(|it| name.starts_with(it.as_bytes()))
+    }
+
+    /// Whether any fabric could have one with this index.
+    pub fn may_be_numbered(index: u32) -> bool {
+        index.checked_sub(FIRST_INDEX).is_some_and(|device| u8::try_from(device).is_ok())
+    }
+
+    /// The last address of its subnet.
+    pub fn broadcast(&self) -> Ipv4Addr {
+        self.address | !NETMASK
+    }
+
     /// `gid` is the port's first, which spells its MAC or GUID.
     pub(super) fn new(device: usize, link_layer: LinkLayer, gid: Gid, address: Ipv4Addr) -> Self {
         let named = |prefix: &str| InterfaceName {
@@ -51,7 +70,7 @@ impl Interface {
             // Flags and a QP number, then a GID.
             let broadcast_group = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes();
             return Self {
-                id: named("ibsim"),
+                id: named(INFINIBAND_PREFIX),
                 address,
                 hardware_type: libc::ARPHRD_INFINIBAND,
                 hardware_address: [&[0, 0, 0, 2][..], &gid.0].concat(),
@@ -61,7 +80,7 @@ impl Interface {
         }
         let [.., a, b, c, _, _, d, e, f] = gid.0;
         Self {
-            id: named("ensim"),
+            id: named(ETHERNET_PREFIX),
             address,
             hardware_type: libc::ARPHRD_ETHER,
             hardware_address: vec![a ^ 0x02, b, c, d, e, f],

@@ -1,0 +1,162 @@
+//! The calls that give a socket its addresses, and that ask for them.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use libc::{IPPROTO_IP, addrinfo, sockaddr, sockaddr_storage, socklen_t};
+
+use super::alias::{self, Address, Vacant};
+use super::kernel::Socket;
+use super::{bytes, netlink};
+use crate::discovery::fail;
+
+interpose! {
+    fn bind(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int, |next| {
+        let given = whole(address, len);
+        match simulated_offset(given) {
+            Some(offset) => translated(given, offset, libc::EADDRNOTAVAIL, |address| {
+                next(fd, address.map_or(given.as_ptr(), |it| it.bytes.as_ptr()).cast(), len)
+            }),
+            None => match netlink::without_groups(fd, given) {
+                Some(address) => next(fd, (&raw const address).cast(), size_of_val(&address) as _),
+                None => next(fd, address, len),
+            },
+        }
+    };
+
+    fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int, |next| {
+        let given = whole(address, len);
+        match simulated_offset(given) {
+            Some(offset) => translated(given, offset, libc::EHOSTUNREACH, |address| {
+                address.inspect(|address| choose_source(fd, address.alias));
+                next(fd, address.map_or(given.as_ptr(), |it| it.bytes.as_ptr()).cast(), len)
+            }),
+            None => next(fd, address, len),
+        }
+    };
+
+    fn accept(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int,
+    |next| restoring(address, len, || next(fd, address, len));
+
+    fn accept4(fd: c_int, address: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int,
+    |next| restoring(address, len, || next(fd, address, len, flags));
+
+    fn getsockname(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int,
+    |next| restoring(address, len, || next(fd, address, len));
+
+    fn getpeername(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int,
+    |next| restoring(address, len, || next(fd, address, len));
+
+    // With `AI_ADDRCONFIG`, libc refuses IPv4 addresses where no real interface has one.
+    fn getaddrinfo(
+        node: *const c_char,
+        service: *const c_char,
+        hints: *const addrinfo,
+        found: *mut *mut addrinfo
+    ) -> c_int, |next| {
+        if node.is_null() || !is_a_ports(CStr::from_ptr(node)) {
+            next(node, service, hints, found)
+        } else {
+            let by_default = addrinfo { ai_flags: libc::AI_V4MAPPED, ..std::mem::zeroed() };
+            let mut hints = hints.as_ref().copied().unwrap_or(by_default);
+            hints.ai_flags &= !libc::AI_ADDRCONFIG;
+            next(node, service, &hints, found)
+        }
+    };
+}
+
+fn is_a_ports(node: &CStr) -> bool {
+    let ip = node.to_str().ok().and_then(|text| text.parse().ok());
+    ip.is_some_and(|ip| matches!(alias::owner(ip), Ok(Some(_))))
+}
+
+/// Empty if the kernel refuses its length.
+#[inline]
+unsafe fn whole<'a>(address: *const sockaddr, len: socklen_t) -> &'a [u8] {
+    let is_legal = len as usize <= size_of::<sockaddr_storage>();
+    // SAFETY: the caller's promise.
+    unsafe { bytes::of(address.cast(), if is_legal { len as usize } else { 0 }) }
+}
+
+#[inline]
+fn simulated_offset(address: &[u8]) -> Option<usize> {
+    let offset = alias::offset_in(address)?;
+    alias::is_in_subnets(bytes::ip_at(address, offset)?).then_some(offset)
+}
+
+#[cold]
+#[inline(never)]
+fn translated(
+    given: &[u8],
+    offset: usize,
+    if_vacant: c_int,
+    call: impl FnOnce(Option<&Address>) -> c_int + Copy,
+) -> c_int {
+    match Address::translate(given, offset) {
+        Ok(address) => call(address.as_ref()),
+        Err(Vacant) => fail(if_vacant),
+    }
+}
+
+/// Makes a call that may give an address, and puts a port's in place of its alias.
+///
+/// # Safety
+///
+/// `address` must be null, or have the room that `len` states.
+#[inline]
+pub unsafe fn restoring<T: Default + PartialOrd>(
+    address: *mut sockaddr,
+    len: *mut socklen_t,
+    call: impl FnOnce() -> T + Copy,
+) -> T {
+    if address.is_null() || len.is_null() {
+        return call();
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (room, result) = (len.read_unaligned(), call());
+        if result >= T::default() {
+            alias::restore(bytes::of_mut(address.cast(), room.min(len.read_unaligned()) as usize));
+        }
+        result
+    }
+}
+
+/// Gives a socket that has no address yet the one that it is about to connect to, as the kernel does
+/// for an address of the machine's. For loopback it would choose 127.0.0.1.
+pub fn choose_source(fd: c_int, alias: Ipv4Addr) {
+    let Some((socket, local)) = unaddressed(fd) else { return };
+    let like_local = |ip: Ipv4Addr| match local {
+        SocketAddr::V4(_) => SocketAddr::new(IpAddr::V4(ip), 0),
+        SocketAddr::V6(_) => SocketAddr::new(IpAddr::V6(ip.to_ipv6_mapped()), 0),
+    };
+    // Where this fails, the call that follows either says why or uses 127.0.0.1.
+    if is_stream(socket) {
+        // One that has a port cannot be bound again.
+        if local.port() == 0 {
+            _ = socket.set_option(IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+            socket.bind(like_local(alias));
+        }
+    } else if let Some(before) = socket.option(IPPROTO_IP, libc::IP_MULTICAST_IF) {
+        // Connecting to a group sends nothing, and gives even a bound socket the address of its
+        // multicast interface. The next `connect` keeps that, and a disconnection drops it.
+        let all_hosts = Ipv4Addr::new(224, 0, 0, 1);
+        let interface = c_int::from_ne_bytes(alias.octets());
+        if socket.set_option(IPPROTO_IP, libc::IP_MULTICAST_IF, interface).is_ok() {
+            socket.connect(like_local(all_hosts));
+            _ = socket.set_option(IPPROTO_IP, libc::IP_MULTICAST_IF, before);
+        }
+    }
+}
+
+/// An internet socket whose source address is left to the kernel, with its wildcard and port.
+pub fn unaddressed(fd: c_int) -> Option<(Socket, SocketAddr)> {
+    let socket = Socket::new(fd)?;
+    let local = socket.local_address()?;
+    let ip = local.ip().to_canonical();
+    (ip.is_unspecified() || ip.is_multicast()).then_some((socket, local))
+}
+
+pub fn is_stream(socket: Socket) -> bool {
+    socket.option(libc::SOL_SOCKET, libc::SO_TYPE) == Some(libc::SOCK_STREAM)
+}

@@ -1,0 +1,50 @@
+//! The simulated network interfaces, for programs that ask about the network or use their addresses.
+
+mod alias;
+mod bytes;
+mod connections;
+mod ethtool;
+mod fields;
+mod ioctl;
+mod kernel;
+mod listing;
+mod netlink;
+mod options;
+mod receiving;
+mod sending;
+
+use std::ffi::c_int;
+
+use verbsim_shm::machine::{Device, Interface, Machine};
+
+use super::machine;
+
+/// Every interface is up and running.
+const FLAGS: c_int = libc::IFF_UP
+    | libc::IFF_BROADCAST
+    | libc::IFF_RUNNING
+    | libc::IFF_MULTICAST
+    | libc::IFF_LOWER_UP;
+const QUEUE_LEN: u32 = 1000;
+/// The size of `rtnl_link_stats`, which is 24 counters.
+const STATISTICS_LEN: usize = 96;
+
+type Port = (&'static Device, &'static Interface);
+
+fn ports() -> impl Iterator<Item = Port> {
+    machine().into_iter().flat_map(Machine::interfaces)
+}
+
+/// `name` ends at its first zero, if it has one.
+fn port_named(name: &[u8]) -> Option<Port> {
+    let name = name.split(|&byte| byte == 0).next().filter(|name| Interface::may_be_named(name))?;
+    ports().find(|(_, interface)| interface.id.name.as_bytes() == name)
+}
+
+fn port_numbered(index: u32) -> Option<Port> {
+    Interface::may_be_numbered(index).then(|| ports().find(|(_, it)| it.id.index == index))?
+}
+
+fn errno() -> c_int {
+    std::io::Error::last_os_error().raw_os_error().unwrap_or_default()
+}

@@ -1,0 +1,143 @@
+//! `NETLINK_ROUTE`'s routes: those that the kernel makes for an interface's address.
+
+use std::ffi::c_int;
+use std::net::Ipv4Addr;
+
+use libc::{AF_INET, RT_TABLE_LOCAL, RT_TABLE_MAIN, RTN_BROADCAST, RTN_LOCAL, RTN_UNICAST};
+use libc::{RTA_DST, RTA_OIF, RTA_PREFSRC, RTA_SRC, RTA_TABLE, RTPROT_KERNEL};
+use verbsim_shm::machine::{Interface, NETMASK, PREFIX_LEN};
+
+use super::super::fields::LOOPBACK_INDEX;
+use super::super::{alias, bytes, port_numbered, ports};
+use super::answer::Answer;
+use super::message::{Message, Reply};
+
+/// The size of `rtmsg`.
+const ROUTE_LEN: usize = 12;
+const RTM_F_LOOKUP_TABLE: u32 = 0x1000;
+const RTM_F_FIB_MATCH: u32 = 0x2000;
+const RTCF_BROADCAST: u32 = 0x1000_0000;
+const RTCF_LOCAL: u32 = 0x8000_0000;
+
+struct Route {
+    table: u8,
+    kind: u8,
+    destination: Ipv4Addr,
+    prefix: u8,
+    interface: &'static Interface,
+}
+
+impl Route {
+    /// The most specific come first.
+    fn all_of(interface: &'static Interface) -> [Self; 3] {
+        [
+            (RT_TABLE_LOCAL, RTN_LOCAL, interface.address, 32),
+            (RT_TABLE_LOCAL, RTN_BROADCAST, interface.broadcast(), 32),
+            (RT_TABLE_MAIN, RTN_UNICAST, interface.address & NETMASK, PREFIX_LEN),
+        ]
+        .map(|(table, kind, destination, prefix)| Self {
+            table,
+            kind,
+            destination,
+            prefix,
+            interface,
+        })
+    }
+
+    /// Of one interface, or of all.
+    fn all(of: Option<&'static Interface>) -> impl Iterator<Item = Self> {
+        let interfaces = ports().map(|(_, interface)| interface);
+        interfaces.filter(move |it| of.is_none_or(|of| of.id == it.id)).flat_map(Self::all_of)
+    }
+
+    fn leads_to(&self, ip: Ipv4Addr) -> bool {
+        self.destination == if self.prefix == PREFIX_LEN { ip & NETMASK } else { ip }
+    }
+
+    fn entry(&self) -> Reply {
+        let scope = if self.kind == RTN_LOCAL { libc::RT_SCOPE_HOST } else { libc::RT_SCOPE_LINK };
+        let start = [AF_INET as u8, self.prefix, 0, 0, self.table, RTPROT_KERNEL, scope, self.kind];
+        Reply::new(libc::RTM_NEWROUTE, &[&start, &[0; 4]])
+            .with_u32(RTA_TABLE, self.table.into())
+            .with(RTA_DST, &self.destination.octets())
+            .with(RTA_PREFSRC, &self.interface.address.octets())
+            .with_u32(RTA_OIF, self.interface.id.index)
+    }
+
+    /// The way that a packet for `ip` takes along it.
+    fn way_to(&self, ip: Ipv4Addr, source: Option<Ipv4Addr>, flags: u32) -> Reply {
+        let (index, cached) = match self.kind {
+            RTN_LOCAL => (LOOPBACK_INDEX, RTCF_LOCAL),
+            RTN_BROADCAST => (self.interface.id.index, RTCF_LOCAL | RTCF_BROADCAST),
+            _ => (self.interface.id.index, 0),
+        };
+        let table = if flags & RTM_F_LOOKUP_TABLE == 0 { RT_TABLE_MAIN } else { self.table };
+        let start = [AF_INET as u8, 32, source.map_or(0, |_| 32), 0, table, 0, 0, self.kind];
+        let way =
+            Reply::new(libc::RTM_NEWROUTE, &[&start, &(libc::RTM_F_CLONED | cached).to_ne_bytes()])
+                .with_u32(RTA_TABLE, table.into())
+                .with(RTA_DST, &ip.octets())
+                .with_u32(RTA_OIF, index);
+        let way = match source {
+            Some(source) => way.with(RTA_SRC, &source.octets()),
+            None => way.with(RTA_PREFSRC, &self.interface.address.octets()),
+        };
+        way.with_u32(libc::RTA_UID, rustix::process::getuid().as_raw())
+            .with(libc::RTA_CACHEINFO, &[0; 32])
+    }
+}
+
+/// Only a socket that is `strict` has its dumps filtered.
+pub fn answer(request: &Message<'_>, is_strict: bool) -> Option<Answer> {
+    let family = c_int::from(*request.body().first()?);
+    let index = request.number(ROUTE_LEN, RTA_OIF).filter(|&index| index != 0);
+    let interface = index.and_then(port_numbered).map(|(_, interface)| interface);
+    let flags = bytes::u32_at(request.body(), 8).unwrap_or(0);
+    match request.kind {
+        libc::RTM_GETROUTE if request.has(libc::NLM_F_DUMP) => {
+            let is_wanted = [libc::AF_UNSPEC, AF_INET].contains(&family)
+                && !(is_strict && flags & libc::RTM_F_CLONED != 0);
+            let passes = |route: &Route| !is_strict || is_selected(request, route);
+            let entries = |of| {
+                let routes = is_wanted.then(|| Route::all(of)).into_iter().flatten();
+                let mut routes: Vec<Route> = routes.filter(passes).collect();
+                routes.sort_by_key(|route| route.table);
+                routes.iter().map(Route::entry).collect()
+            };
+            match index.filter(|_| is_strict) {
+                Some(_) => Some(Answer::All(entries(Some(interface?)))),
+                None => Answer::more(entries(None)),
+            }
+        }
+        libc::RTM_GETROUTE if family == AF_INET && (index.is_none() || interface.is_some()) => {
+            look_up(request, interface, flags)
+        }
+        libc::RTM_GETROUTE => interface.map(|_| Answer::Refusal(libc::ENETUNREACH)),
+        _ => interface.map(|_| Answer::Refusal(libc::EOPNOTSUPP)),
+    }
+}
+
+fn is_selected(request: &Message<'_>, route: &Route) -> bool {
+    let field = |offset| request.body().get(offset).map_or(0, |&it| u32::from(it));
+    let table = request.number(ROUTE_LEN, RTA_TABLE).unwrap_or(field(4));
+    let filters = [(table, route.table), (field(5), RTPROT_KERNEL), (field(7), route.kind)];
+    filters.iter().all(|&(wanted, its)| wanted == 0 || wanted == u32::from(its))
+}
+
+fn look_up(
+    request: &Message<'_>,
+    through: Option<&'static Interface>,
+    flags: u32,
+) -> Option<Answer> {
+    let ip = |kind| bytes::ip_at(request.attribute(ROUTE_LEN, kind)?, 0);
+    let (destination, source) = (ip(RTA_DST)?, ip(RTA_SRC).filter(|ip| !ip.is_unspecified()));
+    if through.is_none() && matches!(alias::owner(destination), Ok(None)) {
+        return None;
+    }
+    let routes = Route::all(through).filter(|route| route.leads_to(destination));
+    Some(match routes.min_by_key(|route| std::cmp::Reverse(route.prefix)) {
+        Some(route) if flags & RTM_F_FIB_MATCH != 0 => Answer::One(route.entry()),
+        Some(route) => Answer::One(route.way_to(destination, source, flags)),
+        None => Answer::Refusal(libc::ENETUNREACH),
+    })
+}
