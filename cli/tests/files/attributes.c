@@ -114,7 +114,7 @@ static void every_gid_slot_is_as_queried(void)
 static void each_device_has_a_place_on_the_pci_bus(void)
 {
 #define FUNCTION "/[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\\.0"
-	char *earlier = "";
+	char *earlier = NULL;
 	regex_t shape;
 
 	regcomp(&shape, "^/sys/devices/pci[0-9a-f]{4}:[0-9a-f]{2}" FUNCTION FUNCTION "$", REG_EXTENDED);
@@ -125,7 +125,7 @@ static void each_device_has_a_place_on_the_pci_bus(void)
 		uint16_t ids[2];
 
 		CHECK_EQ(regexec(&shape, pci, 0, NULL, 0), 0);
-		CHECK(strcmp(pci, earlier));
+		CHECK(!earlier || strcmp(line_in(pci, "resource"), line_in(earlier, "resource")));
 		earlier = pci;
 		CHECK_STR(resolved(own), text("%s/infiniband/%s", pci, name));
 		CHECK_STR(resolved(text("%s/device", context->device->dev_path)), pci);

@@ -13,6 +13,9 @@ const ROOT_PORT: (u16, u16) = (0x1b36, 0x000c);
 const VIRTIO_NET: (u16, u16) = (0x1af4, 0x1041);
 /// Six address ranges, a ROM, and six for virtual functions.
 const RESOURCES: usize = 13;
+const REGISTERS_LEN: u64 = 32 << 20;
+/// Memory that can be prefetched, with an address of 64 bits: in the range's low bits, and to Linux.
+const REGISTERS_KIND: (u64, u64) = (0xc, 0x14_220c);
 
 fn host_bridge(device: &Device) -> String {
     format!("/sys/devices/pci{}", device.pci.root_port().bus_name())
@@ -64,7 +67,11 @@ impl Function {
         let (vendor, part) = (format!("{:#06x}", self.ids.0), format!("{:#06x}", self.ids.1));
         let (node, cpus, cpu_list) = first_node();
         let (speed, lanes) = ("16.0 GT/s PCIe", 16);
-        let unused = ["0x0000000000000000"; 3].join(" ");
+        let mut ranges = [[0; 3]; RESOURCES];
+        if behind.is_none() {
+            ranges[0] = [self.registers(), self.registers() + REGISTERS_LEN - 1, REGISTERS_KIND.1];
+        }
+        let ranges = ranges.map(|range| range.map(|number| format!("{number:#018x}")).join(" "));
         plan.lines(
             path,
             &[
@@ -76,7 +83,7 @@ impl Function {
                 ("revision", &"0x00"),
                 ("enable", &1),
                 ("irq", &0),
-                ("resource", &[unused.as_str(); RESOURCES].join("\n")),
+                ("resource", &ranges.join("\n")),
                 ("numa_node", &node),
                 ("local_cpus", &cpus),
                 ("local_cpulist", &cpu_list),
@@ -99,6 +106,11 @@ impl Function {
         plan.own(listed);
     }
 
+    /// Where its registers would be. Scripts match a device with its interface by this.
+    fn registers(&self) -> u64 {
+        (1 << 45) + u64::from(self.at.bus()) * REGISTERS_LEN
+    }
+
     /// The part of its configuration space that any user may read.
     fn header(&self, behind: Option<u8>) -> [u8; 64] {
         const MEMORY_AND_BUS_MASTER: u8 = 0x06;
@@ -112,7 +124,11 @@ impl Function {
                 header[0x0e] = 1;
                 header[0x18..0x1b].copy_from_slice(&[self.at.bus(), bus, bus]);
             }
-            None => header[0x2c..0x2e].copy_from_slice(&self.ids.0.to_le_bytes()),
+            None => {
+                let range = self.registers() | REGISTERS_KIND.0;
+                header[0x10..0x18].copy_from_slice(&range.to_le_bytes());
+                header[0x2c..0x2e].copy_from_slice(&self.ids.0.to_le_bytes());
+            }
         }
         header
     }
