@@ -112,7 +112,7 @@ unsafe fn receive_from(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        if netlink::may_be_route_socket(fd) {
+        if netlink::may_be_served(fd) {
             let wants_sender = !from.is_null() && !from_len.is_null();
             let room = if wants_sender { from_len.read_unaligned() } else { 0 };
             let mut part = iovec { iov_base: data, iov_len: len };

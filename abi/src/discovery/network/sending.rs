@@ -63,7 +63,7 @@ interpose! {
     fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int, |next| {
         let most = if messages.is_null() { 0 } else { MOST_MESSAGES.min(count as usize) };
         let mut all = (0..most).map(|at| messages.add(at).read_unaligned().msg_hdr);
-        if all.any(|message| may_name_a_port(&message) || netlink::is_route_socket(fd, &message)) {
+        if all.any(|message| may_name_a_port(&message) || netlink::is_served(fd, &message)) {
             one_by_one(messages, most, |_, message| send_message(fd, message, flags))
         } else {
             next(fd, messages, count, flags)

@@ -47,7 +47,7 @@ impl Exchange {
     }
 
     /// What the kernel is to get, unless it is the request. It always answers this with one `ENODEV`,
-    /// which is also what a program gets that reads past the hooks.
+    /// or `ENOENT` on a generic socket, which is also what a program gets that reads past the hooks.
     pub fn placeholder(&self) -> Option<Vec<u8>> {
         let question =
             Reply::new(libc::RTM_GETLINK, &[&[0; 4], &ABSENT_INDEX.to_ne_bytes(), &[0; 8]]);

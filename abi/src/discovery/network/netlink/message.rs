@@ -103,6 +103,15 @@ impl Reply {
         self.with(kind, &[text.as_bytes(), &[0]].concat())
     }
 
+    /// The value of an attribute that holds others.
+    pub fn nest() -> Self {
+        Self::new(0, &[])
+    }
+
+    pub fn with_nest(self, kind: u16, nest: &Self) -> Self {
+        self.with(kind, &nest.body)
+    }
+
     pub fn encode(&self, flags: c_int, sequence: u32, port: u32) -> Vec<u8> {
         let len = (HEADER_LEN + self.body.len()) as u32;
         let [kind, flags] = [self.kind, flags as u16].map(u16::to_ne_bytes);

@@ -1,9 +1,10 @@
-//! Netlink: the interfaces for `NETLINK_ROUTE`, and the devices for `NETLINK_RDMA`.
+//! Netlink: the interfaces for `NETLINK_ROUTE`, and the devices for `NETLINK_RDMA` and devlink.
 //!
-//! The program always has a real `NETLINK_ROUTE` socket, and each of our answers waits behind a
+//! The program always has a real netlink socket, and each of our answers waits behind a
 //! datagram of the kernel's. So polling, blocking and the sender's address are the kernel's own.
 
 mod answer;
+mod devlink;
 mod links;
 mod message;
 mod pending;
@@ -13,7 +14,10 @@ mod routes;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use libc::{AF_NETLINK, NETLINK_RDMA, NETLINK_ROUTE, SOL_SOCKET, iovec, msghdr, sockaddr_nl};
+use libc::{
+    AF_NETLINK, NETLINK_GENERIC, NETLINK_RDMA, NETLINK_ROUTE, SOL_SOCKET, iovec, msghdr,
+    sockaddr_nl,
+};
 
 use super::bytes;
 use super::kernel::{Outcome, Socket};
@@ -23,6 +27,8 @@ use answer::Exchange;
 
 /// An option that netlink ignores. It tells the sockets that stand in for `NETLINK_RDMA`.
 const FOR_RDMA: c_int = libc::SO_DONTROUTE;
+/// The protocols of the real sockets on which we answer.
+const SERVED: [c_int; 2] = [NETLINK_ROUTE, NETLINK_GENERIC];
 /// No request about us is longer.
 const LONGEST_SEND: usize = 1 << 20;
 
@@ -35,7 +41,7 @@ interpose! {
         let is_rdma = (domain, protocol) == (AF_NETLINK, NETLINK_RDMA) && machine().is_some();
         let protocol = if is_rdma { NETLINK_ROUTE } else { protocol };
         let fd = next(domain, kind, protocol);
-        mark(fd, (domain, protocol) == (AF_NETLINK, NETLINK_ROUTE));
+        mark(fd, domain == AF_NETLINK && SERVED.contains(&protocol));
         match Socket::new(fd).filter(|_| is_rdma).map(|it| it.set_option(SOL_SOCKET, FOR_RDMA, 1)) {
             Some(Err(_)) => {
                 rustix::io::close(fd);
@@ -53,13 +59,13 @@ fn mark_of(fd: c_int) -> Option<(&'static AtomicU64, u64)> {
 }
 
 #[inline]
-pub fn may_be_route_socket(fd: c_int) -> bool {
+pub fn may_be_served(fd: c_int) -> bool {
     mark_of(fd).is_some_and(|(word, bit)| word.load(Ordering::Relaxed) & bit != 0)
 }
 
-fn mark(fd: c_int, is_route: bool) {
-    if let Some((word, bit)) = mark_of(fd).filter(|_| may_be_route_socket(fd) != is_route) {
-        if is_route {
+fn mark(fd: c_int, is_served: bool) {
+    if let Some((word, bit)) = mark_of(fd).filter(|_| may_be_served(fd) != is_served) {
+        if is_served {
             word.fetch_or(bit, Ordering::Relaxed);
         } else {
             word.fetch_and(!bit, Ordering::Relaxed);
@@ -71,7 +77,7 @@ fn mark(fd: c_int, is_route: bool) {
 fn confirm(fd: c_int) -> Option<Socket> {
     let socket = Socket::new(fd).filter(|socket| {
         socket.option(SOL_SOCKET, libc::SO_DOMAIN) == Some(AF_NETLINK)
-            && socket.option(SOL_SOCKET, libc::SO_PROTOCOL) == Some(NETLINK_ROUTE)
+            && socket.option(SOL_SOCKET, libc::SO_PROTOCOL).is_some_and(|it| SERVED.contains(&it))
     });
     mark(fd, socket.is_some());
     socket
@@ -79,18 +85,18 @@ fn confirm(fd: c_int) -> Option<Socket> {
 
 /// One that was duplicated or inherited is known from the first time that it gets an `address`.
 #[inline]
-fn route_socket(fd: c_int, address: &[u8]) -> Option<Socket> {
+fn served_socket(fd: c_int, address: &[u8]) -> Option<Socket> {
     let has_address = bytes::u16_at(address, 0) == Some(AF_NETLINK as u16);
-    (has_address || may_be_route_socket(fd)).then(|| confirm(fd))?
+    (has_address || may_be_served(fd)).then(|| confirm(fd))?
 }
 
 /// # Safety
 ///
 /// As for `sendmsg`.
 #[inline]
-pub unsafe fn is_route_socket(fd: c_int, message: &msghdr) -> bool {
+pub unsafe fn is_served(fd: c_int, message: &msghdr) -> bool {
     // SAFETY: the caller's promise.
-    route_socket(fd, unsafe { destination(message) }).is_some()
+    served_socket(fd, unsafe { destination(message) }).is_some()
 }
 
 fn stands_in(socket: Socket) -> bool {
@@ -98,14 +104,14 @@ fn stands_in(socket: Socket) -> bool {
 }
 
 pub fn is_for_rdma(fd: c_int) -> bool {
-    route_socket(fd, &[]).is_some_and(stands_in)
+    served_socket(fd, &[]).is_some_and(stands_in)
 }
 
 /// What to bind a stand-in to. Its groups would be routing's, and the devices have no news.
 #[inline]
 pub fn without_groups(fd: c_int, address: &[u8]) -> Option<sockaddr_nl> {
     let given: [u8; size_of::<sockaddr_nl>()] = bytes::array_at(address, 0)?;
-    route_socket(fd, address).filter(|&socket| stands_in(socket))?;
+    served_socket(fd, address).filter(|&socket| stands_in(socket))?;
     // SAFETY: it has only numbers.
     let mut address: sockaddr_nl = unsafe { std::mem::transmute(given) };
     address.nl_groups = 0;
@@ -113,7 +119,7 @@ pub fn without_groups(fd: c_int, address: &[u8]) -> Option<sockaddr_nl> {
 }
 
 pub fn awaits_ours(fd: c_int) -> bool {
-    route_socket(fd, &[]).is_some_and(pending::has_any)
+    served_socket(fd, &[]).is_some_and(pending::has_any)
 }
 
 fn to_c(outcome: Outcome<usize>) -> isize {
@@ -140,7 +146,7 @@ pub unsafe fn send(fd: c_int, message: &msghdr, flags: c_int) -> Option<isize> {
     // SAFETY: the caller's promise.
     unsafe {
         let to = destination(message);
-        let socket = route_socket(fd, to)?;
+        let socket = served_socket(fd, to)?;
         let is_for_kernel = bytes::u32_at(to, std::mem::offset_of!(sockaddr_nl, nl_pid));
         is_for_kernel.is_none_or(|port| port == 0).then_some(())?;
         quietly(|| send_requests(fd, socket, message, flags)).map(to_c)
@@ -163,9 +169,11 @@ unsafe fn send_requests(
         }
     }
     let is_strict = socket.option(libc::SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK) == Some(1);
+    let is_generic = socket.option(SOL_SOCKET, libc::SO_PROTOCOL) == Some(NETLINK_GENERIC);
     let (is_rdma, mut exchanges, mut sent) = (stands_in(socket), Vec::new(), Vec::new());
     for request in message::all(&given) {
         let answer = request.is_request().then(|| match request.kind {
+            _ if is_generic => devlink::answer(&request),
             _ if is_rdma => Some(rdma::answer(&request)),
             libc::RTM_NEWROUTE..=libc::RTM_GETROUTE => routes::answer(&request, is_strict),
             _ => links::answer(&request, is_strict),
@@ -198,7 +206,7 @@ pub unsafe fn receive(
     flags: c_int,
     wait: impl FnOnce(c_int) -> isize + Copy,
 ) -> Option<isize> {
-    let socket = route_socket(fd, &[])?;
+    let socket = served_socket(fd, &[])?;
     // Another thread may yet send the request.
     if wait(flags | libc::MSG_PEEK) < 0 {
         return Some(-1);
