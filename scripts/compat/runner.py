@@ -38,7 +38,8 @@ class Process:
         self.role, self.program, self.command = role, program, command
         self.log = tempfile.NamedTemporaryFile(mode="r", errors="replace")
         home = str(directory) if as_root else "/nonexistent"
-        environment = {"PATH": "/usr/bin:/bin", "HOME": home, "TMPDIR": str(directory)}
+        path = "/usr/bin:/bin:/usr/sbin:/sbin"
+        environment = {"PATH": path, "HOME": home, "TMPDIR": str(directory)}
         nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
         user = nobody if install.IS_ROOT and not as_root else {}
         with open(self.log.name, "a") as log:
