@@ -12,6 +12,9 @@ use crate::{Result, run};
 pub const MAIN: &str = "libverbsim.so";
 
 const HOOK_PREFIX: &str = "verbsim_hook_";
+/// Marks a hook that `dlsym` must see past, as `abi/src/hooks/patched.rs` explains.
+const RESOLVER_PREFIX: &str = "verbsim_dlsym_";
+const RESOLVER_NODE: &str = "VERBSIM_DLSYM";
 const NO_EXECUTABLE_STACK: &str = ".section .note.GNU-stack,\"\",%progbits\n";
 
 pub struct Linker<'a> {
@@ -26,10 +29,14 @@ impl<'a> Linker<'a> {
     pub fn link_main(&self, archive: &Archive, libraries: &[Library]) -> Result<()> {
         let exports: Vec<&Export> = libraries.iter().flat_map(|it| &it.exports).collect();
         check(&exports, archive)?;
-        let hooks: Vec<&str> =
-            archive.symbols.iter().filter_map(|name| name.strip_prefix(HOOK_PREFIX)).collect();
-        let nodes: Vec<&str> = libraries.iter().flat_map(Library::nodes).collect();
-        self.write("aliases.s", &aliases(&exports, &hooks)?)?;
+        let [mut hooks, resolved] = [HOOK_PREFIX, RESOLVER_PREFIX].map(|prefix| {
+            Vec::from_iter(archive.symbols.iter().filter_map(|name| name.strip_prefix(prefix)))
+        });
+        hooks.retain(|hook| !resolved.contains(hook));
+        // A reference with no version takes a symbol of the first node, even a hidden one.
+        let mut nodes = vec![Architecture::of_target()?.first_glibc, RESOLVER_NODE];
+        nodes.extend(libraries.iter().flat_map(Library::nodes));
+        self.write("aliases.s", &aliases(&exports, &hooks, &resolved)?)?;
         self.write("main.map", &version_script(&nodes, &exports, archive))?;
 
         let mut cc = self.cc(MAIN);
@@ -39,6 +46,8 @@ impl<'a> Linker<'a> {
         // A dynamic list is `-Bsymbolic` for every symbol but its own.
         self.write("hooks.list", &format!("{{ {}; }};\n", hooks.join("; ")))?;
         cc.arg("-Wl,--dynamic-list=hooks.list");
+        // Bound to an indirect function, they would resolve it before the library is ready.
+        cc.args(resolved.iter().map(|name| format!("-Wl,--wrap={name}")));
         let roots = exports.iter().filter(|export| is_direct(export)).map(|export| &*export.name);
         let coverage = archive.symbols.get("__llvm_profile_runtime").map(String::as_str);
         cc.args(roots.chain(coverage).map(|name| format!("-Wl,--undefined={name}")));
@@ -74,6 +83,22 @@ impl<'a> Linker<'a> {
     }
 }
 
+struct Architecture {
+    jump: &'static str,
+    /// The version of libc's oldest functions.
+    first_glibc: &'static str,
+}
+
+impl Architecture {
+    fn of_target() -> Result<Self> {
+        match env::var("CARGO_CFG_TARGET_ARCH")?.as_str() {
+            "x86_64" => Ok(Self { jump: "jmp", first_glibc: "GLIBC_2.2.5" }),
+            "aarch64" => Ok(Self { jump: "b", first_glibc: "GLIBC_2.17" }),
+            other => Err(format!("`verbsim run` does not support {other}").into()),
+        }
+    }
+}
+
 /// Refuses lists that disagree with what the archive defines.
 fn check(exports: &[&Export], archive: &Archive) -> Result<()> {
     for export @ Export { name, target, .. } in exports {
@@ -94,12 +119,8 @@ fn is_direct(export: &Export) -> bool {
 
 /// Assembly that gives functions their other names. `.symver` can only rename a symbol of its own
 /// object, so each name is a jump.
-fn aliases(exports: &[&Export], hooks: &[&str]) -> Result<String> {
-    let jump = match env::var("CARGO_CFG_TARGET_ARCH")?.as_str() {
-        "x86_64" => "jmp",
-        "aarch64" => "b",
-        other => return Err(format!("`verbsim run` does not support {other}").into()),
-    };
+fn aliases(exports: &[&Export], hooks: &[&str], resolved: &[&str]) -> Result<String> {
+    let Architecture { jump, first_glibc } = Architecture::of_target()?;
     let function = |name: &str, target: &str| {
         format!(
             ".globl {name}\n.type {name},%function\n{name}: {jump} {target}\n.size {name},.-{name}\n"
@@ -116,10 +137,21 @@ fn aliases(exports: &[&Export], hooks: &[&str]) -> Result<String> {
     for hook in hooks {
         text += &function(hook, &format!("{HOOK_PREFIX}{hook}"));
     }
+    for name in resolved {
+        let hook = format!("{HOOK_PREFIX}{name}");
+        let (linked, indirect) =
+            (format!("verbsim_alias_{name}"), format!("verbsim_alias_of_{name}"));
+        text += &function(&format!("__wrap_{name}"), &hook);
+        text += &function(&linked, &hook);
+        text += &format!(".symver {linked},{name}@{first_glibc}\n");
+        text += &function(&indirect, &format!("{RESOLVER_PREFIX}{name}"))
+            .replace("%function", "%gnu_indirect_function");
+        text += &format!(".symver {indirect},{name}@@{RESOLVER_NODE}\n");
+    }
     Ok(text + NO_EXECUTABLE_STACK)
 }
 
-/// The hooks must have no version, to stand in for any of libc's. Only a symbol that the script
+/// Most hooks must have no version, to stand in for any of libc's. Only a symbol that the script
 /// does not match gets none, so the script names what it hides and has no `local: *`.
 fn version_script(nodes: &[&str], exports: &[&Export], archive: &Archive) -> String {
     let direct: Vec<&Export> = exports.iter().copied().filter(|export| is_direct(export)).collect();
@@ -133,7 +165,7 @@ fn version_script(nodes: &[&str], exports: &[&Export], archive: &Archive) -> Str
             script.extend(globals.map(|export| format!("{};\n", export.name)));
         }
         if index == 0 {
-            script += "local:\nverbsim_alias_*; _ZN*; _R*; __start_*; __stop_*;\n";
+            script += "local:\nverbsim_alias_*; __wrap_*; _ZN*; _R*; __start_*; __stop_*;\n";
             let is_mangled = |name: &str| name.starts_with("_ZN") || name.starts_with("_R");
             let rest =
                 archive.symbols.iter().filter(|name| !is_mangled(name) && !public.contains(name));

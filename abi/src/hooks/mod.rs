@@ -6,6 +6,7 @@
 //! next definitions, those calls go straight to the kernel.
 
 mod next;
+mod patched;
 
 use std::ffi::{c_int, c_long, c_void};
 use std::mem::transmute;

@@ -41,8 +41,21 @@ impl Next {
         if known.is_null() { self.look_up() } else { known }
     }
 
+    /// The first definition in the loader's order. Null if the caller is itself inside a lookup.
+    pub fn first(&self) -> *mut c_void {
+        self.search(libc::RTLD_DEFAULT)
+    }
+
     #[cold]
     fn look_up(&self) -> *mut c_void {
+        let address = self.search(libc::RTLD_NEXT);
+        if !address.is_null() {
+            self.address.store(address, Ordering::Relaxed);
+        }
+        address
+    }
+
+    fn search(&self, handle: *mut c_void) -> *mut c_void {
         // The threads inside `dlsym`, which may call `free`. So may a thread-local's first use.
         static LOOKING: [AtomicI32; 32] = [const { AtomicI32::new(0) }; _];
         let thread = rustix::thread::gettid().as_raw_pid();
@@ -57,10 +70,10 @@ impl Next {
         let address = unsafe {
             let errno = *libc::__errno_location();
             let mut address = self.version.map_or(null_mut(), |version| {
-                libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr(), version.as_ptr())
+                libc::dlvsym(handle, self.name.as_ptr(), version.as_ptr())
             });
             if address.is_null() {
-                address = libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr());
+                address = libc::dlsym(handle, self.name.as_ptr());
             }
             if address.is_null() {
                 // The program must not find our error.
@@ -69,7 +82,6 @@ impl Next {
             *libc::__errno_location() = errno;
             address
         };
-        self.address.store(address, Ordering::Relaxed);
         slot.store(0, Ordering::Relaxed);
         address
     }

@@ -78,6 +78,7 @@ fn every_symbol_of_rdma_core_65_exists_and_no_other_public_one() {
     let theirs = LIBRARIES.map(|name| symbols(&directory.join(format!("{name}.so.1"))));
     let mut extra = symbols(&our_directory().join("libverbsim.so"));
     extra.retain(|symbol| symbol.contains('@') && !symbol.contains("@IBVERBS_PRIVATE_"));
+    extra.retain(|symbol| !symbol.contains("@GLIBC_") && !symbol.ends_with("@@VERBSIM_DLSYM"));
     extra.retain(|symbol| !theirs.iter().any(|library| library.contains(symbol)));
     assert!(extra.is_empty(), "rdma-core has no {extra:?}");
 }
@@ -102,7 +103,7 @@ fn a_symbol_with_no_version_is_a_hook() {
     let libc = symbols(&system_library("libc.so.6"));
     let libc: BTreeSet<&str> = libc.iter().filter_map(|symbol| symbol.split('@').next()).collect();
     let mut strays = symbols(&our_directory().join("libverbsim.so"));
-    assert!(strays.contains("munmap"));
+    assert!(strays.contains("free"));
     strays.retain(|symbol| !symbol.contains('@') && !libc.contains(symbol.as_str()));
     assert_eq!(Vec::from_iter(strays), ["__tsan_default_suppressions"]);
 }

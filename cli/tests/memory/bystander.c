@@ -1,20 +1,25 @@
 /* A program that knows nothing of RDMA, and is linked with neighbour.c. */
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include "check.h"
 
 extern volatile int unmaps, frees;
 
+static const char *file_of(void *function)
+{
+	Dl_info info;
+	CHECK(dladdr(function, &info));
+	return basename(info.dli_fname);
+}
+
 int main(void)
 {
-	const char *hooked[] = { "mmap", "mmap64", "munmap", "mremap", "madvise", "mprotect",
-				 "pkey_mprotect", "shmat", "shmdt", "free", "realloc" };
-	for (size_t index = 0; index < sizeof(hooked) / sizeof(*hooked); index++) {
-		Dl_info info;
-		CHECK(dladdr(dlsym(RTLD_DEFAULT, hooked[index]), &info));
-		CHECK_STR(basename(info.dli_fname), "libverbsim.so");
-	}
+	void *hooked[] = { mmap, mmap64, munmap, mremap, madvise, mprotect, pkey_mprotect, shmat, shmdt,
+			   free, realloc };
+	for (size_t index = 0; index < sizeof(hooked) / sizeof(*hooked); index++)
+		CHECK_STR(file_of(hooked[index]), "libverbsim.so");
 	unmaps = frees = 0;
 	errno = EDOM;
 	free(MUST(malloc(8)));

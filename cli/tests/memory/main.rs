@@ -43,3 +43,14 @@ fn the_hooks_pass_calls_on_and_work_before_constructors() {
     let program = compile_with("memory/bystander.c", &[neighbour.to_str().unwrap(), "-ldl"]);
     run(&[], program, &[]).succeeds();
 }
+
+#[test]
+fn a_library_that_overwrites_munmap_sees_every_call_and_so_do_the_hooks() {
+    run(&[], compile_with("memory/patching.c", &["-libverbs", "-ldl"]), &[]).succeeds();
+}
+
+#[test]
+fn pins_hold_behind_a_definition_that_passes_calls_on() {
+    let program = compile_with("memory/pinning.c", &["memory/forerunner.c", "-libverbs", "-ldl"]);
+    run(&[], program, &["unmapped"]).succeeds();
+}

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::change::{Change, note_trimmed_heap};
 use crate::memory::registry::Registry;
@@ -40,13 +41,20 @@ unsafe fn mapping_of(block: *mut c_void, page: usize) -> Option<Range<usize>> {
 
 /// Makes a call that may trim the heap.
 fn in_heap<R>(registry: &Registry, next: impl FnOnce() -> R) -> R {
-    // SAFETY: with no increment, it only reads a variable.
-    let end = || unsafe { libc::sbrk(0) }.addr();
-    let (old_end, result) = (end(), next());
-    if end() < old_end {
-        note_trimmed_heap(registry, old_end.next_multiple_of(registry.pager.page), end);
+    let (old_end, result) = (end_of_heap(), next());
+    if end_of_heap() < old_end {
+        note_trimmed_heap(registry, old_end.next_multiple_of(registry.pager.page), end_of_heap);
     }
     result
+}
+
+/// What `sbrk(0)` gives. UCX overwrites that function with one that takes its locks.
+fn end_of_heap() -> usize {
+    unsafe extern "C" {
+        static __curbrk: AtomicUsize;
+    }
+    // SAFETY: glibc defines it as a pointer, and changes it with plain stores.
+    unsafe { __curbrk.load(Ordering::Relaxed) }
 }
 
 /// Stands around glibc's `free`.
