@@ -61,6 +61,9 @@ cases! { vendors:
     mlx5_refuses_its_own_operations,
     mlx5s_queues_need_huge_pages_only_when_told_to,
     a_reserved_number_is_kept_from_qps,
+    plain_verbs_work_after_direct_access_is_refused on ALL[..4],
+    a_dmabuf_probe_gets_as_far_as_the_descriptor on ALL[..5],
+    a_dmabuf_probe_finds_no_support on ["rxe"],
     efa_goes_by_the_stated_sizes on ["efa"],
     a_plain_srd_qp_sends on ["efa"],
 }

@@ -163,10 +163,11 @@ mod dmabuf {
         let bindable = errno(pd.dmabuf_region(&file, (0, 8), 0, Access::MW_BIND));
         assert_eq!(bindable, if is_efa(pd.context()) { Errno::EOPNOTSUPP } else { Errno::EINVAL });
         let closed = verbsim::raw::MrSource::DmaBuf { fd: -1, offset: 0 };
-        // SAFETY: it names no memory.
-        let refused =
-            unsafe { pd.register_mr(&verbsim::raw::MrInit::of(closed, 8, Access::empty())) };
-        assert_eq!(errno(refused), Errno::EBADF);
+        for len in [0, 8] {
+            let probe = verbsim::raw::MrInit::of(closed, len, Access::empty());
+            // SAFETY: it names no memory.
+            assert_eq!(errno(unsafe { pd.register_mr(&probe) }), Errno::EBADF);
+        }
         Ok(())
     }
 }

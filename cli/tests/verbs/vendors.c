@@ -127,6 +127,43 @@ static void a_reserved_number_is_kept_from_qps(void)
 	CHECK_EQ(mlx5dv_reserved_qpn_dealloc(s.context, first), EINVAL);
 }
 
+/* What a caller tries before it settles for plain verbs. */
+static void plain_verbs_work_after_direct_access_is_refused(void)
+{
+	struct side s = open_side(0);
+	struct ibv_qp *qp = looped_qp(&s, 0);
+	struct mlx5dv_obj queues = { .qp = { qp, &(struct mlx5dv_qp){} }, .cq = { s.cq, &(struct mlx5dv_cq){} } };
+	uint32_t command[4] = {};
+
+	CHECK_FAILS(mlx5dv_open_device(s.context->device, &(struct mlx5dv_context_attr){ MLX5DV_CONTEXT_FLAGS_DEVX }),
+		    NULL, EOPNOTSUPP);
+	CHECK_EQ(mlx5dv_devx_general_cmd(s.context, command, sizeof(command), command, sizeof(command)), EOPNOTSUPP);
+	CHECK_FAILS(mlx5dv_devx_umem_reg(s.context, s.memory, 4096, 0), NULL, EOPNOTSUPP);
+	CHECK_FAILS(mlx5dv_devx_alloc_uar(s.context, 0), NULL, EOPNOTSUPP);
+	CHECK_EQ(mlx5dv_init_obj(&queues, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ), EOPNOTSUPP);
+	post_empty_write(qp);
+	CHECK_EQ(next_completion(s.cq).status, IBV_WC_SUCCESS);
+}
+
+/* UCX and libfabric ask for a page, and NCCL for no bytes. */
+static void check_dmabuf_probes(int expected)
+{
+	struct side s = open_side(0);
+
+	CHECK_FAILS(ibv_reg_dmabuf_mr(s.pd, 0, 4096, 0, -1, ALL_ACCESS), NULL, expected);
+	CHECK_FAILS(ibv_reg_dmabuf_mr(s.pd, 0, 0, 0, -1, 0), NULL, expected);
+}
+
+static void a_dmabuf_probe_gets_as_far_as_the_descriptor(void)
+{
+	check_dmabuf_probes(EBADF);
+}
+
+static void a_dmabuf_probe_finds_no_support(void)
+{
+	check_dmabuf_probes(EOPNOTSUPP);
+}
+
 static int number_of_ah(struct side *s, struct ibv_context *peer)
 {
 	struct ibv_ah_attr path = path_to(peer, 0);
@@ -184,6 +221,9 @@ int main(int argc, char **argv)
 		CASE(mlx5_refuses_its_own_operations),
 		CASE(mlx5s_queues_need_huge_pages_only_when_told_to),
 		CASE(a_reserved_number_is_kept_from_qps),
+		CASE(plain_verbs_work_after_direct_access_is_refused),
+		CASE(a_dmabuf_probe_gets_as_far_as_the_descriptor),
+		CASE(a_dmabuf_probe_finds_no_support),
 		CASE(efa_goes_by_the_stated_sizes),
 		CASE(a_plain_srd_qp_sends));
 }

@@ -138,9 +138,10 @@ impl Core {
             }
             MrSource::DmaBuf { fd, offset } if verbs.dmabuf_mr => {
                 check_only(access, Access::FULL | OPTIONAL_ACCESS, "a dma-buf")?;
-                self.check_length(len)?;
                 let writable = access.contains(Access::LOCAL_WRITE);
+                // Linux looks at the descriptor first, so a probe with no bytes gets `EBADF` too.
                 let mapping = io.memory.map_file(fd, (offset, len), writable)?;
+                self.check_length(len)?;
                 let memory = Span { start: mapping.start(), len, backing: Backing::File };
                 (memory, Owner::File { _mapping: mapping }, init.iova.or(Some(offset)))
             }
