@@ -6,20 +6,25 @@ from typing import Callable, Optional
 
 @dataclass(frozen=True)
 class Source:
-    """Where a program comes from: Debian's packages, or one of conda-forge's."""
+    """Where a program comes from: Debian's packages, or conda-forge's, which go first."""
 
     debian: tuple[str, ...] = ()
     conda: Optional[str] = None
     # The Debian release that has the packages, if not the machine's. Its programs run in a chroot.
     release: Optional[str] = None
+    # A C file in `programs/`, without its suffix, that this source's MPI compiles.
+    mpi_program: Optional[str] = None
+    # A package in `programs/`. Cargo runs its tests, with the command as their arguments.
+    crate: Optional[str] = None
 
 
 @dataclass(frozen=True)
 class Program:
     """One process. It must exit with 0, and its output must match all of `prints` and no `never`.
 
-    In `command`, `{port}` is a free port, `{address}` one of the machine's own, and `{suites}` a
-    copy of the directory of suites.
+    In `command`, `{port}` is a free port, `{address}` one of the machine's own, `{suites}` a
+    copy of the directory of suites, `{prefix}` where conda-forge's packages are, and `{mpi_program}`
+    the source's. It may start with variables, as in a shell.
     """
 
     command: str
@@ -44,6 +49,8 @@ class Case:
     opt_in: bool = False
     as_root: bool = False
     seconds: int = 120
+    # The bytes that it moves. The fabric's ports must count as many, both sent and received.
+    moves: int = 0
     # Reads the client's output. It raises `Failed`, or returns a remark for the table.
     judge: Optional[Callable[[str], str]] = None
 

@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from . import install, suites
+from . import build, install, suites
 from .case import Case, Failed, Skipped, Verdict
 from .runner import Runner
 
@@ -70,6 +70,10 @@ def _install(cases: list[Case | Verdict]) -> None:
                 install.conda(source.conda)
             if source.release:
                 install.chroot(source)
+            if source.mpi_program:
+                build.mpi_program(source)
+            if source.crate:
+                build.cargo_test(source)
         except Skipped:
             pass  # Each of its cases says so.
 

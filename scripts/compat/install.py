@@ -12,6 +12,7 @@ IS_ROOT = os.geteuid() == 0
 # Root's home is closed to the user that the cases run as.
 CACHE = Path("/var/cache" if IS_ROOT else os.path.expanduser("~/.cache")) / "verbsim-compatibility"
 RDMA_CORE = Source(conda="rdma-core=65")
+NEWER_STACKS = "libfabric=2.6 ucx=1.22 openmpi=5.0"
 SECONDS = 900
 
 
@@ -33,15 +34,16 @@ def debian(packages: set[str]) -> None:
 
 @functools.cache
 def conda(package: str) -> Path:
-    """The prefix that has a package of conda-forge's."""
+    """The prefix that has a package of conda-forge's, or several with spaces between them."""
     if package == RDMA_CORE.conda and os.environ.get("RDMA_CORE_PREFIX"):
         return Path(os.environ["RDMA_CORE_PREFIX"]).absolute()
-    prefix = CACHE / package.replace("=", "-")
+    prefix = CACHE / package.replace("=", "-").replace(" ", "-")
     if not (prefix / "installed").exists():
         if not shutil.which("micromamba"):
             raise Skipped("micromamba is not installed")
         shutil.rmtree(prefix, ignore_errors=True)
-        command = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package]
+        command = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
+        command += package.split()
         subprocess.run(command, check=True, stdout=2, timeout=SECONDS, umask=0o022)
         (prefix / "installed").touch()
     return prefix
@@ -67,14 +69,20 @@ def chroot(source: Source) -> Path:
     return root
 
 
+def require(source: Source) -> None:
+    """Skips the case unless the source's Debian packages are there."""
+    needed = [package for package in source.debian if shutil.which("dpkg-query")]
+    if missing := [package for package in needed if not _is_installed(package)]:
+        raise Skipped(f"{missing[0]} is not installed, and only root can install it")
+
+
 def find(source: Source, program: str) -> str:
     """The path of one of a source's programs."""
     if source.release:
         return f"/usr/bin/{program}"
-    directories = str(conda(source.conda) / "bin") if source.conda else "/usr/bin:/usr/sbin:/bin"
-    needed = [package for package in source.debian if shutil.which("dpkg-query")]
-    if missing := [package for package in needed if not _is_installed(package)]:
-        raise Skipped(f"{missing[0]} is not installed, and only root can install it")
-    if path := shutil.which(program, path=directories):
+    require(source)
+    directories = [str(conda(source.conda) / "bin")] if source.conda else []
+    directories += ["/usr/bin", "/usr/sbin", "/bin"] if source.debian else []
+    if path := shutil.which(program, path=":".join(directories)):
         return path
     raise Skipped(f"{source.conda or 'this machine'} has no {program}")

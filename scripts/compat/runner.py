@@ -1,6 +1,8 @@
 """Runs one case, and judges it."""
 
 import contextlib
+import itertools
+import json
 import os
 import re
 import shlex
@@ -10,10 +12,11 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable, Iterator
 
-from . import install, network
-from .case import Case, Failed, Program, Skipped, Verdict
+from . import build, install, network
+from .case import Case, Failed, Program, Skipped, Source, Verdict
+from .meter import Meter
 
 NOBODY = 65534
 POLL_SECONDS = 0.02
@@ -32,21 +35,12 @@ ENTER_CHROOT = (
 class Process:
     """A program under `verbsim run`, with its output in a file."""
 
-    def __init__(
-        self, role: str, program: Program, command: list[str], directory: Path, as_root: bool
-    ):
+    def __init__(self, role: str, program: Program, command: list[str], **options: Any):
         self.role, self.program, self.command = role, program, command
         self.log = tempfile.NamedTemporaryFile(mode="r", errors="replace")
-        home = str(directory) if as_root else "/nonexistent"
-        path = "/usr/bin:/bin:/usr/sbin:/sbin"
-        environment = {"PATH": path, "HOME": home, "TMPDIR": str(directory)}
-        nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-        user = nobody if install.IS_ROOT and not as_root else {}
         with open(self.log.name, "a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.child = subprocess.Popen(
-                command, cwd=directory, env=environment, start_new_session=True, **streams, **user
-            )
+            self.child = subprocess.Popen(command, start_new_session=True, **streams, **options)
 
     def has_ended(self) -> bool:
         return self.child.poll() is not None
@@ -110,33 +104,70 @@ class Runner:
         port = network.free_port()
         earlier_hubs = self._hubs()
         hubs = lambda: self._hubs() - earlier_hubs
-        if case.server:
-            server = self._start(case, "server", case.server, port)
-            is_ready = _idleness(lambda: hubs() | {server.child.pid})
-            if case.listens_on_tcp:
-                is_ready = lambda: network.is_listening(port)
-            self._wait(is_ready, case.seconds, "the server did not get ready")
-        client = self._start(case, "client", case.client, port)
-        self._wait(client.has_ended, case.seconds, f"timed out after {case.seconds} s")
-        self._wait(self.processes[0].has_ended, LINGER_SECONDS, "the server did not exit")
-        for process in self.processes:
-            process.check_output()
+        with self._metering(case, port):
+            if case.server:
+                server = self._start(case, "server", case.server, port)
+                is_ready = _idleness(lambda: hubs() | {server.child.pid})
+                if case.listens_on_tcp:
+                    is_ready = lambda: network.is_listening(port)
+                self._wait(is_ready, case.seconds, "the server did not get ready")
+            client = self._start(case, "client", case.client, port)
+            self._wait(client.has_ended, case.seconds, f"timed out after {case.seconds} s")
+            self._wait(self.processes[0].has_ended, LINGER_SECONDS, "the server did not exit")
+            for process in self.processes:
+                process.check_output()
         self._wait(lambda: not hubs(), LINGER_SECONDS, "the fabric left a process behind")
 
+    @contextlib.contextmanager
+    def _metering(self, case: Case, port: int) -> Iterator[None]:
+        if not case.moves:
+            yield
+            return
+        with contextlib.closing(Meter(self._verbsim_run(case, port), **self._user(case))) as meter:
+            meter.start()
+            yield
+            meter.check(case.moves)
+
+    def _verbsim_run(self, case: Case, port: int) -> list[str]:
+        is_shared = case.server or case.moves
+        fabric = ["--fabric", f"compatibility-{os.getpid()}-{port}"] if is_shared else []
+        return [str(self.verbsim), "run", *fabric, "--profile", case.profile, *case.options, "--"]
+
+    def _user(self, case: Case) -> dict[str, Any]:
+        """Who runs the case's processes, where, and with which variables."""
+        home = str(self.directory) if case.as_root else "/nonexistent"
+        path = "/usr/bin:/bin:/usr/sbin:/sbin"
+        environment = {"PATH": path, "HOME": home, "TMPDIR": str(self.directory)}
+        nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        user = nobody if install.IS_ROOT and not case.as_root else {}
+        return {"cwd": self.directory, "env": environment, **user}
+
     def _start(self, case: Case, role: str, program: Program, port: int) -> Process:
-        line = program.command.replace("{port}", str(port)).replace("{suites}", str(self.suites))
-        if "{address}" in line:
-            line = line.replace("{address}", network.own_address())
-        name, *arguments = shlex.split(line)
-        fabric = ["--fabric", f"compatibility-{os.getpid()}-{port}"] if case.server else []
-        options = [*fabric, "--profile", case.profile, *case.options]
-        command = [str(self.verbsim), "run", *options, "--", install.find(case.source, name)]
-        if case.source.release:
-            root = str(install.chroot(case.source))
+        words = self._words(case, program, port)
+        variables = list(itertools.takewhile(lambda word: re.match(r"\w+=", word), words))
+        words, source, user = words[len(variables) :], case.source, self._user(case)
+        command = [*(["env", *variables] if variables else []), *self._verbsim_run(case, port)]
+        if source.crate:
+            command, user = [*_as_cargos_runner(source, command, user), "--", *words], {}
+        else:
+            command += [install.find(source, words[0]), *words[1:]]
+        if source.release:
+            root = str(install.chroot(source))
             command = ["unshare", "--mount", "sh", "-ec", ENTER_CHROOT, root, *command]
-        command += arguments
-        self.processes.append(Process(role, program, command, self.directory, case.as_root))
+        self.processes.append(Process(role, program, command, **user))
         return self.processes[-1]
+
+    def _words(self, case: Case, program: Program, port: int) -> list[str]:
+        values = {
+            "port": lambda: port,
+            "address": network.own_address,
+            "suites": lambda: self.suites,
+            "prefix": lambda: install.conda(case.source.conda),
+            "mpi_program": lambda: build.mpi_program(case.source),
+        }
+        fill = lambda found: str(values[found[1]]())
+        placeholder = rf"\{{({'|'.join(values)})\}}"
+        return [re.sub(placeholder, fill, word) for word in shlex.split(program.command)]
 
     def _wait(self, is_done: Callable[[], bool], seconds: float, complaint: str) -> None:
         deadline = time.monotonic() + seconds
@@ -158,6 +189,15 @@ class Runner:
                 if (process / "exe").samefile(self.verbsim):
                     found.add(int(process.name))
         return found
+
+
+def _as_cargos_runner(source: Source, runner: list[str], user: dict[str, Any]) -> list[str]:
+    """Cargo stays our own, since the toolchain may be closed to the user that runs the tests."""
+    runner = ["env", *(f"{name}={value}" for name, value in user["env"].items()), *runner]
+    if "user" in user:
+        runner = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *runner]
+    setting = f"target.'cfg(unix)'.runner={json.dumps(runner, ensure_ascii=False)}"
+    return [*build.cargo_test(source), "--config", setting]
 
 
 def _idleness(pids: Callable[[], set[int]]) -> Callable[[], bool]:

@@ -1,0 +1,75 @@
+"""UCX's verbs transports, through its protocols (UCP) and by themselves (UCT)."""
+
+from typing import Iterator
+
+from ..case import Case, Program, Source
+from ..install import NEWER_STACKS
+
+DEBIAN = Source(debian=("ucx-utils",))
+NEWER = Source(conda=NEWER_STACKS)
+PROFILES = ("roce", "ib", "mlx5-roce", "mlx5-ib", "rxe")
+ITERATIONS = 100
+ERRORS = (r"UCX +(FATAL|ERROR|WARN(?! +CPU affinity)).*",)
+# On a NIC too, RC needs UD to connect.
+TRANSPORTS = {"rc_verbs": "rc_verbs,ud_verbs:aux", "ud_verbs": "ud_verbs"}
+# Tests and their sizes, which reach the inline, copying and zero-copy protocols.
+UCP_TESTS = (
+    ("tag_lat", 8),
+    ("tag_bw", 4096),
+    ("tag_bw", 262144),
+    ("ucp_put_lat", 8),
+    ("ucp_put_bw", 65536),
+    ("ucp_get", 65536),
+    ("ucp_fadd", 8),
+)
+UCT_TESTS = (
+    ("am_lat -x rc_verbs", 8),
+    ("am_bw -x rc_verbs -D bcopy", 4096),
+    ("put_lat -x rc_verbs", 8),
+    ("put_bw -x rc_verbs -D zcopy", 65536),
+    ("get -x rc_verbs -D zcopy", 65536),
+    ("cswap -x rc_verbs", 8),
+    ("am_lat -x ud_verbs", 8),
+    ("am_bw -x ud_verbs -D bcopy", 512),
+)
+
+
+def cases() -> Iterator[Case]:
+    for source in (DEBIAN, NEWER):
+        for profile in PROFILES:
+            yield from _fallbacks(source, profile)
+        for profile in ("roce", "ib", "rxe"):
+            quick = source is DEBIAN and profile == "roce"
+            for transport, selection in TRANSPORTS.items():
+                for test, size in UCP_TESTS:
+                    name = f"ucx_perftest -t {test} -s {size}, over {transport}"
+                    variables = f"UCX_TLS={selection}"
+                    yield _perftest(name, source, profile, variables, test, size, quick)
+            for test, size in UCT_TESTS:
+                name = f"ucx_perftest -t {test} -s {size}"
+                yield _perftest(name, source, profile, "", f"{test} -d sim0:1", size, quick=False)
+
+
+def _fallbacks(source: Source, profile: str) -> Iterator[Case]:
+    """Left to itself, UCX tries DEVX and mlx5's own queues before plain verbs."""
+    found = [rf"Transport: {transport}\n# +Device: sim0:1$" for transport in TRANSPORTS]
+    if source is NEWER:
+        # It registers descriptor -1, and takes EBADF for support.
+        dmabuf = "" if profile == "rxe" else "dmabuf, "
+        found.append(rf"Memory domain: sim0\n(#  .*\n)*?# +register: unlimited, {dmabuf}cost")
+    never = (*ERRORS, r"Transport: \w+_mlx5", "failed to")
+    quick = source is DEBIAN
+    listing = Program("ucx_info -d", tuple(found), never)
+    yield Case("ucx_info -d", source, listing, profile=profile, quick=quick)
+    # Between two processes of one machine it would choose shared memory.
+    name = "ucx_perftest -t tag_bw, with no UCX_TLS"
+    yield _perftest(name, source, profile, "UCX_SHM_DEVICES=", "tag_bw", 65536, quick)
+
+
+def _perftest(
+    name: str, source: Source, profile: str, variables: str, test: str, size: int, quick: bool
+) -> Case:
+    command = f"{variables} ucx_perftest -t {test} -s {size} -n {ITERATIONS} -w 10 -p {{port}}"
+    result = rf"^Final: +{ITERATIONS} +\d+\.\d+ "
+    client, server = Program(f"{command} 127.0.0.1", (result,), ERRORS), Program(command, (), ERRORS)
+    return Case(name, source, client, server, profile=profile, quick=quick, moves=ITERATIONS * size)
