@@ -138,7 +138,8 @@ static void each_device_has_a_place_on_the_pci_bus(void)
 		CHECK_EQ(ibv_query_device(context, &device), 0);
 		if (device.vendor_part_id) {
 			CHECK_STR(line_in(pci, "vendor"), device.vendor_id == 0x2c9 ? "0x15b3" : "0x1d0f");
-			CHECK_EQ(number_in(pci, "device"), device.vendor_part_id);
+			/* No card has that id, so nobody takes it for a promise of mlx5's own queues. */
+			CHECK_EQ(number_in(pci, "device"), device.vendor_part_id | (device.vendor_id == 0x2c9 ? 0xf000 : 0));
 		}
 		CHECK_EQ(read(open(text("%s/config", pci), O_RDONLY), ids, 4), 4);
 		CHECK_EQ(ids[0], number_in(pci, "vendor"));

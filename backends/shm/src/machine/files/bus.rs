@@ -11,6 +11,9 @@ const INFINIBAND_CLASS: u32 = 0x02_0700;
 const ROOT_PORT: (u16, u16) = (0x1b36, 0x000c);
 /// Soft-RoCE's interface is a virtual machine's.
 const VIRTIO_NET: (u16, u16) = (0x1af4, 0x1041);
+/// Makes a ConnectX's id one that no card has. A real one promises mlx5's own queues, which are not
+/// modelled, and UCX gives up when they are refused.
+const UNLISTED_PART: u16 = 0xf000;
 /// Six address ranges, a ROM, and six for virtual functions.
 const RESOURCES: usize = 13;
 const REGISTERS_LEN: u64 = 32 << 20;
@@ -32,7 +35,7 @@ pub(super) fn directory(device: &Device) -> String {
 pub(super) fn add(plan: &mut Plan, device: &Device) {
     let (host, port, own) = (host_bridge(device), root_port(device), directory(device));
     let (ids, driver) = match device.family {
-        Family::Mlx5 => ((0x15b3, device.part as u16), "mlx5_core"),
+        Family::Mlx5 => ((0x15b3, UNLISTED_PART | device.part as u16), "mlx5_core"),
         Family::Efa => ((0x1d0f, device.part as u16), "efa"),
         Family::Rxe => (VIRTIO_NET, "virtio-pci"),
     };
