@@ -103,6 +103,13 @@ async fn every_gid_gives_its_own_header_and_a_way_back(net: Net) -> Result<()> {
                 (6, next_header, &from[..], &to[..])
             );
         }
+        let headers = match entry.gid_type {
+            GidType::ROCE_V2 if is_rxe(&bench.server.context) => 0,
+            GidType::ROCE_V2 if entry.gid.ip().is_ipv4() => 10,
+            GidType::ROCE_V2 => 9,
+            _ => 0,
+        };
+        assert_eq!(received.sl, headers);
         let back =
             bench.server.context.path_to_sender(port.number, &received, &header)?.grh.unwrap();
         assert_eq!((back.dgid, u32::from(back.sgid_index)), (entry.gid, entry.index));

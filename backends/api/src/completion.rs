@@ -99,7 +99,7 @@ pub struct Success {
     pub src_qp: Qpn,
     /// UD and DC receives on InfiniBand only: the sender's LID.
     pub slid: Lid,
-    /// UD and DC receives only: the service level.
+    /// UD and DC receives only: the service level. On RoCE, a ConnectX gives a code for the headers.
     pub sl: u8,
     /// UD receives on InfiniBand only: the low bits of the LID that it was sent to.
     pub dlid_path_bits: u8,

@@ -68,6 +68,8 @@ pub(crate) struct Quirks {
     pub swallows_long_datagram: bool,
     /// A datagram's receive says that it has a GRH, if it has.
     pub reports_grh: bool,
+    /// On RoCE, its service level says which headers it came in.
+    pub reports_headers_as_sl: bool,
     /// A responder raises `COMM_EST`, and an event when it refuses a request.
     pub has_responder_events: bool,
     pub receive_too_small: Status,
@@ -110,6 +112,7 @@ impl Quirks {
         long_datagram_fails_receive: false,
         swallows_long_datagram: false,
         reports_grh: true,
+        reports_headers_as_sl: true,
         has_responder_events: true,
         receive_too_small: Status::LOC_LEN_ERR,
         receive_bad_key: Status::LOC_PROT_ERR,
@@ -142,6 +145,7 @@ impl Quirks {
         has_few_attributes: true,
         takes_only_plain_posts: true,
         reports_grh: false,
+        reports_headers_as_sl: false,
         ..Self::STRICT
     };
 
@@ -150,6 +154,7 @@ impl Quirks {
         cq_and_srq_sizes: Rounding::OneBelowPowerOfTwo,
         inline_shares_sge_room: true,
         has_roce_v1: false,
+        reports_headers_as_sl: false,
         has_sqe: false,
         has_srq_on_uc: true,
         min_srq_wr: 1,

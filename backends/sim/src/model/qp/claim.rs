@@ -1,6 +1,8 @@
 //! The receive that an arriving message uses: taking it, reaching its memory, and ending it.
 
-use verbsim_api::{Access, Cause, CqFields, OdpOps, Recv, SrqHandle, Status, Success, WcFlags};
+use verbsim_api::{
+    Access, Cause, CqFields, GidType, Grh, OdpOps, Recv, SrqHandle, Status, Success, WcFlags,
+};
 
 use super::Engine;
 use super::complete::Outcome;
@@ -76,9 +78,10 @@ impl Engine<'_> {
 
     /// Says who sent a message that came by `route`, where no connection does.
     pub(super) fn describe_sender(&self, route: &Route, success: &mut Success) {
-        success.sl = route.sl;
         if let Link::Infiniband { slid, .. } = route.link {
-            success.slid = slid;
+            (success.slid, success.sl) = (slid, route.sl);
+        } else if self.core.profile.quirks.reports_headers_as_sl {
+            success.sl = route.grh.as_ref().map_or(0, header_code);
         }
         if self.qp.recv_cq.is_some_and(|cq| self.core.cqs[cq].fields.contains(CqFields::SGID)) {
             success.sgid = route.grh.map(|grh| grh.sgid).filter(|&gid| !self.knows(gid));
@@ -121,5 +124,15 @@ impl Engine<'_> {
             self.push(cq, wr_id, outcome, release, solicited);
         }
         Some(wr_id)
+    }
+}
+
+/// A ConnectX's code for the headers of a RoCE packet.
+fn header_code(grh: &Grh) -> u8 {
+    let (ipv6, ipv4, udp) = (1, 2, 8);
+    match grh.gid_type {
+        GidType::ROCE_V2 if grh.sgid.ip().is_ipv4() => udp | ipv4,
+        GidType::ROCE_V2 => udp | ipv6,
+        _ => 0,
     }
 }
