@@ -316,19 +316,25 @@ unsafe impl Verbs for SimContext {
         max: usize,
         each: &mut dyn FnMut(Completion),
     ) -> Result<usize> {
-        let (count, is_in_vain) = self.call("poll_cq", |world| {
-            world.check_driver()?;
-            let mut count = self.nic(world).poll_cq(cq, max, each)?;
-            if count == 0 && world.help_poll() {
-                count = self.nic(world).poll_cq(cq, max, each)?;
-            }
-            if count > 0 { world.note_activity() } else { world.idle() }?;
-            Ok((count, world.is_polling_in_vain(count > 0)))
-        })?;
-        if is_in_vain {
-            std::thread::yield_now();
+        let mut look = || {
+            self.call("poll_cq", |world| {
+                world.check_driver()?;
+                let mut count = self.nic(world).poll_cq(cq, max, each)?;
+                if count == 0 && world.help_poll() {
+                    count = self.nic(world).poll_cq(cq, max, each)?;
+                }
+                if count > 0 { world.note_activity() } else { world.idle() }?;
+                Ok((count, world.is_polling_in_vain(count > 0)))
+            })
+        };
+        let (count, is_in_vain) = look()?;
+        if !is_in_vain {
+            return Ok(count);
         }
-        Ok(count)
+        std::thread::yield_now();
+        // Meanwhile a peer may have answered and then disconnected. A program that heard of the
+        // end first would take its request for lost.
+        Ok(look()?.0)
     }
 
     unsafe fn req_notify_cq(&self, cq: CqHandle, arm: Arm) -> Result<()> {
