@@ -4,6 +4,7 @@ from typing import Iterator
 
 from ..case import Case, Program, Source
 from ..install import NEWER_STACKS
+from . import ucx
 
 DEBIAN = Source(debian=("openmpi-bin", "libopenmpi-dev"), mpi_program="collectives")
 NEWER = Source(conda=NEWER_STACKS, mpi_program="collectives")
@@ -24,7 +25,10 @@ WAYS = {
     "libfabric": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm'",
 }
 # On RoCE it would connect through rdma_cm, which Debian's build leaves out.
-OPENIB = "--mca pml ob1 --mca btl openib,self --mca btl_openib_allow_ib 1"
+OPENIB = (
+    "--mca pml ob1 --mca btl openib,self --mca btl_openib_allow_ib 1"
+    " --mca btl_openib_warn_no_device_params_found 0"
+)
 
 
 def cases() -> Iterator[Case]:
@@ -40,6 +44,8 @@ def _case(source: Source, profile: str, way: str, flags: str) -> Case:
     launcher = "mpirun.openmpi" if source is DEBIAN else "mpirun"
     sizes = " ".join(map(str, WORDS))
     command = f"{launcher} -n {RANKS} --oversubscribe {flags} {{mpi_program}} {sizes}"
+    if UCX in flags and source is DEBIAN:
+        command = " ".join((*ucx.variables_for(source, profile), command))
     done = f"of {RANKS} checked {ROUNDS} rounds of {len(WORDS)} sizes$"
     client = Program(command, tuple(f"^rank {rank} {done}" for rank in range(RANKS)), ERRORS)
     quick = source is DEBIAN and profile in ("roce", "ib")
