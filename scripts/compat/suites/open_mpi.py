@@ -19,10 +19,11 @@ ERRORS = (r"UCX +(FATAL|ERROR|WARN).*", r"(?i)\berror\b.*", "wrong word.*")
 
 # Open MPI leaves UCX alone unless it has mlx5's own transports, or is told otherwise.
 UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+LIBFABRIC = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm'"
 WAYS = {
     "UCX's RC": f"{UCX} -x UCX_TLS=rc_verbs,ud_verbs:aux,self",
     "UCX's UD": f"{UCX} -x UCX_TLS=ud_verbs,self",
-    "libfabric": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm'",
+    "libfabric": LIBFABRIC,
 }
 # On RoCE it would connect through rdma_cm, which Debian's build leaves out.
 OPENIB = (
@@ -46,6 +47,9 @@ def _case(source: Source, profile: str, way: str, flags: str) -> Case:
     command = f"{launcher} -n {RANKS} --oversubscribe {flags} {{mpi_program}} {sizes}"
     if UCX in flags and source is DEBIAN:
         command = " ".join((*ucx.variables_for(source, profile), command))
+    if flags == LIBFABRIC and profile == "rxe":
+        # By default it sizes its CQ for more peers than Soft-RoCE has room for.
+        command = f"FI_UNIVERSE_SIZE={RANKS} {command}"
     done = f"of {RANKS} checked {ROUNDS} rounds of {len(WORDS)} sizes$"
     client = Program(command, tuple(f"^rank {rank} {done}" for rank in range(RANKS)), ERRORS)
     quick = source is DEBIAN and profile in ("roce", "ib")

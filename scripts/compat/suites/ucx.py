@@ -70,9 +70,10 @@ def _fallbacks(source: Source, profile: str) -> Iterator[Case]:
     quick = source is DEBIAN
     listing = Program("ucx_info -d", tuple(found), never)
     yield Case("ucx_info -d", source, listing, profile=profile, quick=quick)
-    # Between two processes of one machine it would choose shared memory.
+    # Between two processes of one machine it would choose shared memory, or TCP.
     name = "ucx_perftest -t tag_bw, with no UCX_TLS"
-    yield _perftest(name, source, profile, "UCX_SHM_DEVICES=", "tag_bw", 65536, quick)
+    devices = "UCX_SHM_DEVICES= UCX_NET_DEVICES=sim0:1"
+    yield _perftest(name, source, profile, devices, "tag_bw", 65536, quick)
 
 
 def _perftest(
