@@ -10,6 +10,7 @@ use crate::symbols::{Export, Library};
 use crate::{Result, run};
 
 pub const MAIN: &str = "libverbsim.so";
+const RELAYING_STUB: &str = "libibverbs.so.1";
 
 const HOOK_PREFIX: &str = "verbsim_hook_";
 /// Marks a hook that `dlsym` must see past, as `abi/src/hooks/patched.rs` explains.
@@ -69,6 +70,11 @@ impl<'a> Linker<'a> {
         self.write("stub.s", NO_EXECUTABLE_STACK)?;
         let mut cc = self.cc(soname);
         cc.args(["-nostdlib", "stub.s", "-Wl,--version-script=stub.map,-rpath,$ORIGIN"]);
+        if soname == RELAYING_STUB {
+            self.write("relay.c", include_str!("relay.c"))?;
+            // Each call must leave a frame, through which a cancelled thread can unwind.
+            cc.args(["relay.c", "-fPIC", "-fno-optimize-sibling-calls", "-fexceptions"]);
+        }
         run(cc.args(["-Wl,--no-as-needed", MAIN]))
     }
 

@@ -40,7 +40,7 @@ macro_rules! interpose {
             #[unsafe(link_section = ".init_array")]
             static LOOK_UP: extern "C" fn() = {
                 extern "C" fn look_up() {
-                    NEXT.find();
+                    NEXT.settle();
                 }
                 look_up
             };

@@ -7,6 +7,7 @@
 
 mod next;
 mod patched;
+mod sanitizer;
 
 use std::ffi::{c_int, c_long, c_void};
 use std::mem::transmute;
@@ -152,10 +153,4 @@ extern "C" fn verbsim_hook__exit(status: c_int) -> ! {
 #[unsafe(export_name = "verbsim_hook__Exit")]
 extern "C" fn exit_by_its_iso_name(status: c_int) -> ! {
     verbsim_hook__exit(status)
-}
-
-/// ThreadSanitizer sees the library's allocations and none of its locks, and would report races.
-#[unsafe(export_name = "verbsim_hook___tsan_default_suppressions")]
-extern "C" fn thread_sanitizer_suppressions() -> *const std::ffi::c_char {
-    c"called_from_lib:libverbsim.so\n".as_ptr()
 }

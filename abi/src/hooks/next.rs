@@ -86,6 +86,13 @@ impl Next {
         address
     }
 
+    /// Looks it up for good, in a constructor.
+    pub fn settle(&self) {
+        if let Some(relay) = super::sanitizer::relay(self.name, self.find()) {
+            self.address.store(relay, Ordering::Release);
+        }
+    }
+
     /// Whether it is glibc's own. Other allocators copy glibc's names, so this goes by its file.
     pub fn is_glibcs(&self) -> bool {
         let file = file_of(self.find());

@@ -41,8 +41,14 @@ interpose! {
     fn accept4(fd: c_int, address: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int,
     |next| restoring(address, len, || next(fd, address, len, flags));
 
-    fn getsockname(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int,
-    |next| restoring(address, len, || next(fd, address, len));
+    fn getsockname(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int, |next| {
+        let room = if len.is_null() { 0 } else { len.read_unaligned() };
+        let status = restoring(address, len, || next(fd, address, len));
+        if status == 0 {
+            netlink::notice(fd, whole(address, room.min(len.read_unaligned())));
+        }
+        status
+    };
 
     fn getpeername(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int,
     |next| restoring(address, len, || next(fd, address, len));
@@ -90,7 +96,7 @@ fn translated(
     given: &[u8],
     offset: usize,
     if_vacant: c_int,
-    call: impl FnOnce(Option<&Address>) -> c_int + Copy,
+    call: impl Fn(Option<&Address>) -> c_int + Copy,
 ) -> c_int {
     match Address::translate(given, offset) {
         Ok(address) => call(address.as_ref()),
@@ -107,7 +113,7 @@ fn translated(
 pub unsafe fn restoring<T: Default + PartialOrd>(
     address: *mut sockaddr,
     len: *mut socklen_t,
-    call: impl FnOnce() -> T + Copy,
+    call: impl Fn() -> T + Copy,
 ) -> T {
     if address.is_null() || len.is_null() {
         return call();

@@ -1,4 +1,7 @@
 //! The simulated network interfaces, for programs that ask about the network or use their addresses.
+//!
+//! Most of these calls are cancellation points. A closure that leads to one is `Fn + Copy`, and is
+//! called directly: anything else gives a debug build cleanup code, at which a cancellation aborts.
 
 mod alias;
 mod bytes;

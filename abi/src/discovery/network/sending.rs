@@ -28,8 +28,10 @@ unsafe extern "C-unwind" {
 interpose! {
     fn send(fd: c_int, data: *const c_void, len: usize, flags: c_int) -> isize, |next| {
         let mut part = iovec { iov_base: data.cast_mut(), iov_len: len };
-        let sent = netlink::send(fd, &message_of(&mut part, std::ptr::null(), 0), flags);
-        sent.unwrap_or_else(|| next(fd, data, len, flags))
+        match netlink::send(fd, &message_of(&mut part, std::ptr::null(), 0), flags) {
+            Some(sent) => sent,
+            None => next(fd, data, len, flags),
+        }
     };
 
     fn sendto(
@@ -45,18 +47,24 @@ interpose! {
         if may_name_a_port(&message) {
             // Only that can name a source.
             send_message(fd, &message, flags)
+        } else if let Some(sent) = netlink::send(fd, &message, flags) {
+            sent
         } else {
-            netlink::send(fd, &message, flags).unwrap_or_else(|| next(fd, data, len, flags, to, to_len))
+            next(fd, data, len, flags, to, to_len)
         }
     };
 
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize, |next| {
-        match (!message.is_null()).then(|| message.read_unaligned()) {
-            Some(given) if may_name_a_port(&given) => {
-                send_translated(fd, given, flags, |message| next(fd, message, flags))
-            }
-            Some(given) => netlink::send(fd, &given, flags).unwrap_or_else(|| next(fd, message, flags)),
-            None => next(fd, message, flags),
+        if message.is_null() {
+            return next(fd, message, flags);
+        }
+        let given = message.read_unaligned();
+        if may_name_a_port(&given) {
+            send_translated(fd, given, flags, |message| next(fd, message, flags))
+        } else if let Some(sent) = netlink::send(fd, &given, flags) {
+            sent
+        } else {
+            next(fd, message, flags)
         }
     };
 
@@ -159,7 +167,7 @@ unsafe fn send_translated(
     fd: c_int,
     mut message: msghdr,
     flags: c_int,
-    send: impl FnOnce(&msghdr) -> isize + Copy,
+    send: impl Fn(&msghdr) -> isize + Copy,
 ) -> isize {
     // SAFETY: the caller's promise.
     let (to, given) =

@@ -18,12 +18,14 @@ use libc::{
     AF_NETLINK, NETLINK_GENERIC, NETLINK_RDMA, NETLINK_ROUTE, SOL_SOCKET, iovec, msghdr,
     sockaddr_nl,
 };
+use smallvec::SmallVec;
 
 use super::bytes;
 use super::kernel::{Outcome, Socket};
 use super::sending::{MOST_MESSAGES, destination};
 use crate::discovery::{fail, machine, quietly};
 use answer::Exchange;
+use message::Message;
 
 /// An option that netlink ignores. It tells the sockets that stand in for `NETLINK_RDMA`.
 const FOR_RDMA: c_int = libc::SO_DONTROUTE;
@@ -83,11 +85,19 @@ fn confirm(fd: c_int) -> Option<Socket> {
     socket
 }
 
-/// One that was duplicated or inherited is known from the first time that it gets an `address`.
+/// A socket that was duplicated or inherited is known from the first time that it gets or gives an
+/// `address`.
+#[inline]
+pub fn notice(fd: c_int, address: &[u8]) {
+    if bytes::u16_at(address, 0) == Some(AF_NETLINK as u16) {
+        mark(fd, true);
+    }
+}
+
 #[inline]
 fn served_socket(fd: c_int, address: &[u8]) -> Option<Socket> {
-    let has_address = bytes::u16_at(address, 0) == Some(AF_NETLINK as u16);
-    (has_address || may_be_served(fd)).then(|| confirm(fd))?
+    notice(fd, address);
+    may_be_served(fd).then(|| confirm(fd))?
 }
 
 /// # Safety
@@ -136,6 +146,19 @@ unsafe fn parts(message: &msghdr) -> Option<impl Iterator<Item = iovec> + Clone 
     parts.filter(|parts| parts.clone().all(|part| part.iov_len == 0 || !part.iov_base.is_null()))
 }
 
+/// A message's data in one piece.
+unsafe fn gather<'a>(message: &msghdr, room: &'a mut SmallVec<[u8; 512]>) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    let mut parts = unsafe { parts(message)?.map(|part| bytes::of(part.iov_base, part.iov_len)) };
+    if message.msg_iovlen == 1 {
+        return parts.next();
+    }
+    for part in parts {
+        (part.len() <= LONGEST_SEND - room.len()).then(|| room.extend_from_slice(part))?;
+    }
+    Some(room)
+}
+
 /// Sends requests of which some are about us. Otherwise it does nothing, and gives `None`.
 ///
 /// # Safety
@@ -160,31 +183,29 @@ unsafe fn send_requests(
     message: &msghdr,
     flags: c_int,
 ) -> Option<Outcome<usize>> {
-    let mut given = Vec::new();
+    pending::forget_stale();
+    let mut gathered = SmallVec::new();
     // SAFETY: the caller's promise.
-    unsafe {
-        for part in parts(message)? {
-            (part.iov_len <= LONGEST_SEND - given.len()).then_some(())?;
-            given.extend(bytes::of(part.iov_base, part.iov_len));
-        }
-    }
+    let given = unsafe { gather(message, &mut gathered) }?;
     let is_strict = socket.option(libc::SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK) == Some(1);
     let is_generic = socket.option(SOL_SOCKET, libc::SO_PROTOCOL) == Some(NETLINK_GENERIC);
-    let (is_rdma, mut exchanges, mut sent) = (stands_in(socket), Vec::new(), Vec::new());
-    for request in message::all(&given) {
-        let answer = request.is_request().then(|| match request.kind {
-            _ if is_generic => devlink::answer(&request),
-            _ if is_rdma => Some(rdma::answer(&request)),
-            libc::RTM_NEWROUTE..=libc::RTM_GETROUTE => routes::answer(&request, is_strict),
-            _ => links::answer(&request, is_strict),
-        });
-        let exchange = answer.flatten().map(|answer| Exchange::new(&request, answer));
-        let bytes = exchange.as_ref().and_then(Exchange::placeholder);
-        message::append(&mut sent, bytes.as_deref().unwrap_or(request.bytes));
+    let is_rdma = stands_in(socket);
+    let answer = |request: &Message<'_>| match request.kind {
+        _ if !request.is_request() => None,
+        _ if is_generic => devlink::answer(request),
+        _ if is_rdma => Some(rdma::answer(request)),
+        libc::RTM_NEWROUTE..=libc::RTM_GETROUTE => routes::answer(request, is_strict),
+        _ => links::answer(request, is_strict),
+    };
+    // Requests about the real machine allocate nothing: they are often made just after a `clone`.
+    message::all(given).find_map(|request| answer(&request))?;
+
+    let (mut exchanges, mut sent) = (Vec::new(), Vec::new());
+    for request in message::all(given) {
+        let exchange = answer(&request).map(|answer| Exchange::new(&request, answer));
+        let placeholder = exchange.as_ref().and_then(Exchange::placeholder);
+        message::append(&mut sent, placeholder.as_deref().unwrap_or(request.bytes));
         exchanges.extend(exchange);
-    }
-    if exchanges.is_empty() {
-        return None;
     }
     let mut part = iovec { iov_base: sent.as_mut_ptr().cast(), iov_len: sent.len() };
     let message = msghdr { msg_iov: &mut part, msg_iovlen: 1, ..*message };
@@ -204,7 +225,7 @@ pub unsafe fn receive(
     fd: c_int,
     message: &mut msghdr,
     flags: c_int,
-    wait: impl FnOnce(c_int) -> isize + Copy,
+    wait: impl Fn(c_int) -> isize + Copy,
 ) -> Option<isize> {
     let socket = served_socket(fd, &[])?;
     // Another thread may yet send the request.

@@ -82,6 +82,16 @@ impl Drop for BlockedSignals {
     }
 }
 
+/// Forgets those whose sockets were closed, or read past the hooks: the kernel answers at once, so the
+/// others' are readable. It comes before every request, whose answer could be taken for an old one's.
+pub fn forget_stale() {
+    let is_current = |it: &Pending| {
+        let socket = Socket::new(it.fd).filter(|socket| socket.identity() == Some(it.socket));
+        socket.is_some_and(Socket::is_readable)
+    };
+    Table::existing().inspect(|table| table.with(|pending| pending.retain(is_current)));
+}
+
 /// Keeps the exchanges if `send` succeeds. No reader sees the kernel's answers before that.
 pub fn add(
     fd: c_int,
@@ -91,11 +101,6 @@ pub fn add(
 ) -> Option<Outcome<usize>> {
     let identity = socket.identity()?;
     Some(Table::current().with(|pending| {
-        // The kernel answers at once, so the others' sockets were closed, or read past the hooks.
-        pending.retain(|it| {
-            let socket = Socket::new(it.fd).filter(|socket| socket.identity() == Some(it.socket));
-            socket.is_some_and(Socket::is_readable)
-        });
         let waiting = |exchange| Pending { fd, socket: identity, exchange, read: 0 };
         send().inspect(|_| pending.extend(exchanges.into_iter().map(waiting)))
     }))

@@ -14,7 +14,6 @@ use super::message::{Message, Reply};
 
 /// The size of `rtmsg`.
 const ROUTE_LEN: usize = 12;
-const RTM_F_LOOKUP_TABLE: u32 = 0x1000;
 const RTM_F_FIB_MATCH: u32 = 0x2000;
 const RTCF_BROADCAST: u32 = 0x1000_0000;
 const RTCF_LOCAL: u32 = 0x8000_0000;
@@ -65,13 +64,14 @@ impl Route {
     }
 
     /// The way that a packet for `ip` takes along it.
-    fn way_to(&self, ip: Ipv4Addr, source: Option<Ipv4Addr>, flags: u32) -> Reply {
+    fn way_to(&self, ip: Ipv4Addr, source: Option<Ipv4Addr>) -> Reply {
         let (index, cached) = match self.kind {
             RTN_LOCAL => (LOOPBACK_INDEX, RTCF_LOCAL),
             RTN_BROADCAST => (self.interface.id.index, RTCF_LOCAL | RTCF_BROADCAST),
             _ => (self.interface.id.index, 0),
         };
-        let table = if flags & RTM_F_LOOKUP_TABLE == 0 { RT_TABLE_MAIN } else { self.table };
+        // Without routing rules, the kernel keeps both tables as this one.
+        let table = RT_TABLE_MAIN;
         let start = [AF_INET as u8, 32, source.map_or(0, |_| 32), 0, table, 0, 0, self.kind];
         let way =
             Reply::new(libc::RTM_NEWROUTE, &[&start, &(libc::RTM_F_CLONED | cached).to_ne_bytes()])
@@ -137,7 +137,7 @@ fn look_up(
     let routes = Route::all(through).filter(|route| route.leads_to(destination));
     Some(match routes.min_by_key(|route| std::cmp::Reverse(route.prefix)) {
         Some(route) if flags & RTM_F_FIB_MATCH != 0 => Answer::One(route.entry()),
-        Some(route) => Answer::One(route.way_to(destination, source, flags)),
+        Some(route) => Answer::One(route.way_to(destination, source)),
         None => Answer::Refusal(libc::ENETUNREACH),
     })
 }
