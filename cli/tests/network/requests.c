@@ -102,7 +102,11 @@ static void each_interface_has_its_routes(void)
 	int fd = strict_socket();
 	struct request dump = REQUEST(RTM_GETROUTE, NLM_F_DUMP, rtmsg, AF_INET);
 	struct request main_table = with_u32(dump, RTA_TABLE, RT_TABLE_MAIN);
+	struct request of_no_family = REQUEST(RTM_GETROUTE, NLM_F_DUMP, rtmsg, 255);
+	struct request of_ipv6 = REQUEST(RTM_GETROUTE, NLM_F_DUMP, rtmsg, AF_INET6);
 	EACH_INTERFACE(it) {
+		CHECK_EQ(routes_through(exchange(fd, of_no_family), it->index, RTN_UNICAST), 1);
+		CHECK_EQ(routes_through(exchange(fd, of_ipv6), it->index, RTN_UNICAST), 0);
 		CHECK_EQ(routes_through(exchange(fd, dump), it->index, RTN_UNICAST), 1);
 		CHECK_EQ(routes_through(exchange(fd, dump), it->index, RTN_LOCAL), 1);
 		CHECK_EQ(routes_through(exchange(fd, main_table), it->index, RTN_UNICAST), 1);

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use libc::{AF_INET, AF_UNSPEC, NLM_F_DUMP};
+use libc::{AF_INET, NLM_F_DUMP};
 use verbsim_shm::machine::{Interface, PREFIX_LEN};
 
 use super::super::{
@@ -36,7 +36,7 @@ pub fn answer(request: &Message<'_>, is_strict: bool) -> Option<Answer> {
         libc::RTM_GETLINK if request.has(NLM_F_DUMP) => dump_links(request, family),
         libc::RTM_GETLINK => link().map(|port| Answer::One(link_of(port))),
         libc::RTM_GETADDR if request.has(NLM_F_DUMP) => {
-            let wants_ipv4 = [AF_UNSPEC, AF_INET, libc::AF_PACKET].contains(&family);
+            let wants_ipv4 = covers_ipv4(family);
             let all = |port| wants_ipv4.then(|| address_of(port));
             match bytes::u32_at(request.body(), 4).filter(|&index| is_strict && index != 0) {
                 _ if is_strict && request.attribute(ADDRESS_LEN, IFA_TARGET_NETNSID).is_some() => {
@@ -57,6 +57,13 @@ pub fn answer(request: &Message<'_>, is_strict: bool) -> Option<Answer> {
         libc::RTM_NEWQDISC | libc::RTM_DELQDISC => numbered().map(refusal),
         _ => None,
     }
+}
+
+/// A dump of addresses or routes is of all families, unless its own has one.
+pub fn covers_ipv4(family: c_int) -> bool {
+    let (mctp, multicast_routes) = (45, [128, 129]);
+    let others = [libc::AF_INET6, libc::AF_DECnet, libc::AF_MPLS, libc::AF_PHONET, mctp];
+    !others.contains(&family) && !multicast_routes.contains(&family)
 }
 
 fn dump_links(request: &Message<'_>, family: c_int) -> Option<Answer> {

@@ -10,6 +10,7 @@ use verbsim_shm::machine::{Interface, NETMASK, PREFIX_LEN};
 use super::super::fields::LOOPBACK_INDEX;
 use super::super::{alias, bytes, port_numbered, ports};
 use super::answer::Answer;
+use super::links::covers_ipv4;
 use super::message::{Message, Reply};
 
 /// The size of `rtmsg`.
@@ -95,8 +96,7 @@ pub fn answer(request: &Message<'_>, is_strict: bool) -> Option<Answer> {
     let flags = bytes::u32_at(request.body(), 8).unwrap_or(0);
     match request.kind {
         libc::RTM_GETROUTE if request.has(libc::NLM_F_DUMP) => {
-            let is_wanted = [libc::AF_UNSPEC, AF_INET].contains(&family)
-                && !(is_strict && flags & libc::RTM_F_CLONED != 0);
+            let is_wanted = covers_ipv4(family) && !(is_strict && flags & libc::RTM_F_CLONED != 0);
             let passes = |route: &Route| !is_strict || is_selected(request, route);
             let entries = |of| {
                 let routes = is_wanted.then(|| Route::all(of)).into_iter().flatten();
