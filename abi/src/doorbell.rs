@@ -70,14 +70,16 @@ impl Signal {
         let into = &mut [IoSliceMut::new(&mut count)];
         let read = preadv2(&self.fd, into, u64::MAX, ReadWriteFlags::NOWAIT);
         // Older kernels lack that flag. A plain read would block if a sleeper got there first.
-        if read.is_err_and(|errno| errno != rustix::io::Errno::AGAIN) && !has_sleepers {
-            let fds = &mut [PollFd::new(&self.fd, PollFlags::IN)];
-            if poll(fds, Some(&Timespec::default())) == Ok(1) {
-                _ = rustix::io::read(&self.fd, &mut count);
-            }
+        let is_refused = read.is_err_and(|errno| errno != rustix::io::Errno::AGAIN);
+        if is_refused && !has_sleepers && self.is_readable() {
+            _ = rustix::io::read(&self.fd, &mut count);
         }
         *round += 1;
         *round
+    }
+
+    fn is_readable(&self) -> bool {
+        poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 }
 
@@ -125,6 +127,21 @@ impl Doorbell {
         Ok(())
     }
 
+    /// Whether the descriptor does not block, and shows that the queue is empty.
+    pub fn would_block(&self) -> bool {
+        let turn = lock(&self.turn);
+        turn.watch.is_some() && !self.blocks() && !self.is_readable()
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.signal.is_readable()
+    }
+
+    fn blocks(&self) -> bool {
+        let flags = rustix::fs::fcntl_getfl(&self.signal.fd);
+        !flags.is_ok_and(|flags| flags.contains(OFlags::NONBLOCK))
+    }
+
     /// One attempt of [`wait`]. `take` gets the next event from the model, and counts it as
     /// unacknowledged. No other thread takes one meanwhile.
     pub fn attempt<T>(
@@ -141,8 +158,7 @@ impl Doorbell {
             Some(event) => Ok(Attempt::Taken(event)),
             None => {
                 watched?;
-                let flags = rustix::fs::fcntl_getfl(&self.signal.fd);
-                turn.sleepers += usize::from(!flags.is_ok_and(|it| it.contains(OFlags::NONBLOCK)));
+                turn.sleepers += usize::from(self.blocks());
                 Ok(Attempt::SleepOn(self.fd()))
             }
         }

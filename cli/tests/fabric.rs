@@ -47,6 +47,7 @@ cases! {
         a_write_that_its_target_sees_before_it_exits_succeeds,
         a_peer_that_cannot_answer_counts_as_dead,
         exec_ends_the_old_qps_and_can_make_new_ones,
+        an_empty_channel_that_does_not_block_answers_without_the_hub,
         the_end_of_the_hub_fails_calls_and_hangs_none,
     ],
     tools: [a_verb_in_a_signal_handler_does_not_hang],

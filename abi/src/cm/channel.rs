@@ -2,14 +2,14 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{EventfdFlags, eventfd};
 use verbsim_api::cm::{ChannelHandle, Library};
 use verbsim_api::{Errno, Error, Result, WatchId};
 
@@ -88,7 +88,7 @@ impl Channel {
         let deadline = Instant::now() + READER_GRACE;
         while ![0, this_thread()].contains(&self.reader.load(Ordering::Relaxed)) {
             self.bell.stop(&self.queue);
-            if !self.is_readable() {
+            if !self.bell.is_readable() {
                 break;
             } else if Instant::now() > deadline {
                 self.reader.store(0, Ordering::Relaxed);
@@ -99,12 +99,6 @@ impl Channel {
         let done = work();
         self.refresh();
         done
-    }
-
-    fn is_readable(&self) -> bool {
-        // SAFETY: the bell keeps it open.
-        let fd = unsafe { BorrowedFd::borrow_raw(self.bell.fd()) };
-        poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
     /// Like closing the kernel's file, it ends the connections of the ids that are left.
@@ -143,6 +137,12 @@ fn attempt(
     has_slept: bool,
 ) -> Result<Attempt<*mut rdma_cm_event>> {
     match Channel::find(channel) {
+        // Asking the hub takes long enough for a peer to answer a request and disconnect. A program
+        // that alternates this with polling would hear of the end before the completion.
+        Ok(channel) if !has_slept && channel.bell.would_block() => {
+            channel.reader.store(this_thread(), Ordering::Relaxed);
+            return Err(Error::new(Errno::EAGAIN, "no event is waiting"));
+        }
         Ok(channel) => {
             let attempt = channel.bell.attempt(&channel.queue, has_slept, || channel.take_event());
             let is_closed = channel.is_closed.load(Ordering::Acquire);

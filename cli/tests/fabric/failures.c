@@ -1,5 +1,6 @@
 /* Peers that stop, die, fork and exec. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -335,6 +336,28 @@ static void a_port_is_free_as_soon_as_its_process_has_been_waited_for(void)
 	}
 }
 
+static void resume_hub_and_fail(int signal)
+{
+	resume_hub(signal);
+	_exit(1);
+}
+
+/* A wait for the hub would let a peer's answer and its disconnection come in one gap between polls. */
+static void an_empty_channel_that_does_not_block_answers_without_the_hub(void)
+{
+	struct rdma_event_channel *channel = new_id()->channel;
+	struct rdma_cm_event *event;
+
+	CHECK_EQ(fcntl(channel->fd, F_SETFL, O_NONBLOCK), 0);
+	hub = find_hub();
+	CHECK_EQ(kill(hub, SIGSTOP), 0);
+	signal(SIGALRM, resume_hub_and_fail);
+	alarm(60);
+	int result = rdma_get_cm_event(channel, &event), error = errno;
+	resume_hub(0);
+	CHECK(result == -1 && error == EAGAIN);
+}
+
 static void forking_peer(int link)
 {
 	struct host host = open_host();
@@ -475,6 +498,7 @@ int main(int argc, char **argv)
 			CASE(datagrams_do_not_wait_for_a_stopped_peer_for_ever),
 			CASE(nothing_piles_up_for_a_stopped_peer),
 			CASE(a_port_is_free_as_soon_as_its_process_has_been_waited_for),
+			CASE(an_empty_channel_that_does_not_block_answers_without_the_hub),
 			CASE(what_has_left_a_process_outlives_it),
 			CASE(a_peer_that_is_killed_while_stopped_fails_what_waited),
 			CASE(peers_killed_at_any_moment_wedge_nobody_and_leave_nothing),
