@@ -65,6 +65,7 @@ cases! { vendors:
     a_dmabuf_probe_gets_as_far_as_the_descriptor on ALL[..5],
     a_dmabuf_probe_finds_no_support on ["rxe"],
     efa_goes_by_the_stated_sizes on ["efa"],
+    efas_failures_have_their_opcode_and_its_own_status on ["efa"],
     a_plain_srd_qp_sends on ["efa"],
 }
 

@@ -35,17 +35,18 @@ pub fn wc_of(completion: &Completion) -> ibv_wc {
     }
 }
 
-/// A device defines only four fields of a failure. The rest hold noise, so that a program that
+/// Most devices define only four fields of a failure. The rest hold noise, so that a program that
 /// relies on them fails here and not later.
 #[cold]
 fn failed(completion: &Completion) -> ibv_wc {
     let (wr_id, qp_num) = (completion.wr_id(), completion.qpn().0);
     let mixed = (!wr_id ^ u64::from(qp_num) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let noise = (mixed >> 32) as u32 | 0x8080_8080;
+    let wrong_opcode = WRONG_OPCODES[noise as usize % WRONG_OPCODES.len()];
     ibv_wc {
         wr_id,
         status: completion.status().0,
-        opcode: WRONG_OPCODES[noise as usize % WRONG_OPCODES.len()].0,
+        opcode: completion.failed_opcode().unwrap_or(wrong_opcode).0,
         vendor_err: completion.vendor_err(),
         byte_len: noise,
         imm_data: noise.rotate_left(8),

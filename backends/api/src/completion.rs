@@ -140,6 +140,7 @@ struct Failure {
     status: Status,
     vendor_err: u32,
     cause: Option<Cause>,
+    opcode: Option<WcOpcode>,
 }
 
 impl Completion {
@@ -157,7 +158,21 @@ impl Completion {
         vendor_err: u32,
         cause: Option<Cause>,
     ) -> Self {
-        Self { wr_id, qpn, outcome: Err(Failure { status, vendor_err, cause }) }
+        Self { wr_id, qpn, outcome: Err(Failure { status, vendor_err, cause, opcode: None }) }
+    }
+
+    /// For a device that defines a failure's opcode too.
+    #[doc(hidden)]
+    pub fn with_failed_opcode(mut self, opcode: WcOpcode) -> Self {
+        if let Err(failure) = &mut self.outcome {
+            failure.opcode = Some(opcode);
+        }
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn failed_opcode(&self) -> Option<WcOpcode> {
+        self.outcome.as_ref().err()?.opcode
     }
 
     /// The request's id.

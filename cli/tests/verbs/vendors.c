@@ -212,6 +212,30 @@ static void a_plain_srd_qp_sends(void)
 	CHECK_EQ(ibv_query_qp(qp, &(struct ibv_qp_attr){}, IBV_QP_AV, (void *)&init), EOPNOTSUPP);
 }
 
+/* libfabric goes by these to send again what found no receive. */
+static void efas_failures_have_their_opcode_and_its_own_status(void)
+{
+	struct side s = open_side(0);
+	struct ibv_qp_init_attr_ex init = qp_init(&s, IBV_QPT_DRIVER);
+	struct ibv_qp *qp = MUST(efadv_create_driver_qp(s.pd, (void *)&init, EFADV_QP_DRIVER_TYPE_SRD));
+	struct ibv_ah_attr path = path_to(s.context, 0);
+	struct ibv_send_wr wr = {
+		.opcode = IBV_WR_SEND, .wr.ud = { MUST(ibv_create_ah(s.pd, &path)), qp->qp_num, QKEY },
+	}, *bad;
+	struct ibv_wc wc;
+
+	MODIFY(qp, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY);
+	MODIFY(qp, 0, .qp_state = IBV_QPS_RTR);
+	MODIFY(qp, IBV_QP_SQ_PSN | IBV_QP_RNR_RETRY, .qp_state = IBV_QPS_RTS, .rnr_retry = 0);
+	CHECK_EQ(ibv_post_send(qp, &wr, &bad), 0);
+	wc = next_completion(s.cq);
+	CHECK(wc.status == IBV_WC_RNR_RETRY_EXC_ERR && wc.opcode == IBV_WC_SEND && wc.vendor_err == 10);
+	post_receive(qp, part(&s, 0, 64));
+	MODIFY(qp, 0, .qp_state = IBV_QPS_ERR);
+	wc = next_completion(s.cq);
+	CHECK(wc.status == IBV_WC_WR_FLUSH_ERR && wc.opcode == IBV_WC_RECV && wc.vendor_err == 1);
+}
+
 int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv,
@@ -225,5 +249,6 @@ int main(int argc, char **argv)
 		CASE(a_dmabuf_probe_gets_as_far_as_the_descriptor),
 		CASE(a_dmabuf_probe_finds_no_support),
 		CASE(efa_goes_by_the_stated_sizes),
+		CASE(efas_failures_have_their_opcode_and_its_own_status),
 		CASE(a_plain_srd_qp_sends));
 }

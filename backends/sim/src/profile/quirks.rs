@@ -70,6 +70,8 @@ pub(crate) struct Quirks {
     pub reports_grh: bool,
     /// On RoCE, its service level says which headers it came in.
     pub reports_headers_as_sl: bool,
+    /// A failure has its opcode, and EFA's own status as its `vendor_err`.
+    pub describes_failures: bool,
     /// A responder raises `COMM_EST`, and an event when it refuses a request.
     pub has_responder_events: bool,
     pub receive_too_small: Status,
@@ -113,6 +115,7 @@ impl Quirks {
         swallows_long_datagram: false,
         reports_grh: true,
         reports_headers_as_sl: true,
+        describes_failures: false,
         has_responder_events: true,
         receive_too_small: Status::LOC_LEN_ERR,
         receive_bad_key: Status::LOC_PROT_ERR,
@@ -145,6 +148,7 @@ impl Quirks {
         has_few_attributes: true,
         takes_only_plain_posts: true,
         reports_grh: false,
+        describes_failures: true,
         reports_headers_as_sl: false,
         ..Self::STRICT
     };

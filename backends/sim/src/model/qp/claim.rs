@@ -2,6 +2,7 @@
 
 use verbsim_api::{
     Access, Cause, CqFields, GidType, Grh, OdpOps, Recv, SrqHandle, Status, Success, WcFlags,
+    WcOpcode,
 };
 
 use super::Engine;
@@ -121,7 +122,7 @@ impl Engine<'_> {
             },
         };
         if let Some((cq, release)) = place {
-            self.push(cq, wr_id, outcome, release, solicited);
+            self.push(cq, (wr_id, WcOpcode::RECV), outcome, release, solicited);
         }
         Some(wr_id)
     }

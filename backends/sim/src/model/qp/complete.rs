@@ -42,11 +42,29 @@ fn success_of(wqe: &Wqe) -> Success {
     Success::new(opcode, byte_len)
 }
 
+/// The code from which EFA's provider makes a status.
+fn efa_status(status: Status) -> u32 {
+    match status {
+        Status::WR_FLUSH_ERR => 1,
+        Status::LOC_QP_OP_ERR => 2,
+        Status::LOC_PROT_ERR => 5,
+        Status::LOC_LEN_ERR => 6,
+        Status::REM_ACCESS_ERR => 7,
+        Status::REM_ABORT_ERR => 8,
+        Status::REM_INV_RD_REQ_ERR => 9,
+        Status::RNR_RETRY_EXC_ERR => 10,
+        Status::REM_INV_REQ_ERR => 11,
+        Status::RESP_TIMEOUT_ERR | Status::RETRY_EXC_ERR => 13,
+        Status::REM_OP_ERR => 14,
+        _ => 12,
+    }
+}
+
 impl Engine<'_> {
     pub(super) fn push(
         &mut self,
         cq: CqHandle,
-        wr_id: u64,
+        (wr_id, opcode): (u64, WcOpcode),
         outcome: Outcome,
         release: Release,
         solicited: bool,
@@ -55,6 +73,10 @@ impl Engine<'_> {
             Ok(mut success) => {
                 success.timestamp = self.core.timestamp(self.io, cq);
                 Completion::succeeded(wr_id, self.qp.qpn, success)
+            }
+            Err((status, cause)) if self.core.profile.quirks.describes_failures => {
+                Completion::failed(wr_id, self.qp.qpn, status, efa_status(status), cause)
+                    .with_failed_opcode(opcode)
             }
             Err((status, cause)) => Completion::failed(wr_id, self.qp.qpn, status, 0, cause),
         };
@@ -80,25 +102,25 @@ impl Engine<'_> {
         Some(wqe)
     }
 
-    fn push_send(&mut self, wr_id: u64, outcome: Outcome) {
+    fn push_send(&mut self, wqe: &Wqe, outcome: Outcome) {
         let release = Release::Sends(std::mem::take(&mut self.qp.lane.ended_silently));
         if let Some(cq) = self.qp.send_cq {
-            self.push(cq, wr_id, outcome, release, false);
+            self.push(cq, (wqe.wr_id, success_of(wqe).opcode), outcome, release, false);
         }
     }
 
     pub(super) fn complete_oldest(&mut self) {
         if let Some(wqe) = self.take_oldest().filter(|wqe| wqe.flags.contains(SendFlags::SIGNALED))
         {
-            self.push_send(wqe.wr_id, Ok(success_of(&wqe)));
+            self.push_send(&wqe, Ok(success_of(&wqe)));
         }
     }
 
     /// Fails the oldest send, signalled or not, and whatever goes down with it on this transport.
     pub(super) fn fail_oldest(&mut self, (status, why): Failure) {
-        let Some(Wqe { wr_id, opcode, .. }) = self.take_oldest() else { return };
+        let Some(wqe @ Wqe { wr_id, opcode, .. }) = self.take_oldest() else { return };
         let cause = Cause::new(Why::SendFailed { opcode, why: Box::new(why) });
-        self.push_send(wr_id, Err((status, Some(cause.clone()))));
+        self.push_send(&wqe, Err((status, Some(cause.clone()))));
         let why = Why::RequestFailed { wr_id, cause };
         let is_local =
             matches!(status, Status::LOC_LEN_ERR | Status::LOC_QP_OP_ERR | Status::LOC_PROT_ERR);
@@ -153,7 +175,7 @@ impl Engine<'_> {
     pub(super) fn flush_lane(&mut self) {
         let cause = self.qp.lane.failure.clone().or(self.qp.flush_cause.clone());
         while let Some(wqe) = self.take_oldest() {
-            self.push_send(wqe.wr_id, Err((Status::WR_FLUSH_ERR, cause.clone())));
+            self.push_send(&wqe, Err((Status::WR_FLUSH_ERR, cause.clone())));
         }
     }
 
