@@ -22,12 +22,12 @@ def _run(command: list[str], **variables: str) -> None:
 @functools.cache
 def mpi_program(source: Source) -> Path:
     """The source's C program, compiled by its MPI."""
-    compiler = install.find(source, "mpicc.openmpi" if source.debian else "mpicc")
+    compiler = install.find(source, "mpicc" if source.conda else "mpicc.openmpi")
     program = BUILT / "-".join((source.mpi_program, *(source.conda or "debian").split()))
     _run(["mkdir", "-p", str(BUILT)])
     text = PROGRAMS / f"{source.mpi_program}.c"
     # conda-forge's wrappers would look for conda-forge's compiler.
-    _run([compiler, "-O1", "-Wall", str(text), "-o", str(program)], OMPI_CC="cc", MPICH_CC="cc")
+    _run([compiler, "-O1", "-Wall", str(text), "-o", str(program)], OMPI_CC="cc")
     return program
 
 

@@ -1,4 +1,4 @@
-"""libfabric's verbs provider, alone and under the layers that make it connectionless."""
+"""libfabric's verbs provider, alone and under the layers that make it connectionless, and efa."""
 
 from typing import Iterator
 
@@ -20,6 +20,9 @@ ENDPOINTS = {
     "-p 'verbs;ofi_rxd' -e rdm": MESSAGES,
     "-p verbs -e dgram": DATAGRAMS,
 }
+EFA_ENDPOINTS = {"-p efa -e rdm": MESSAGES, "-p efa -e dgram": DATAGRAMS}
+# Between two processes of one machine it would choose shared memory.
+EFA_ALONE = "FI_EFA_ENABLE_SHM_TRANSFER=0"
 ERRORS = (r"(?i)error|corrupt|fail",)
 
 
@@ -27,8 +30,10 @@ def cases() -> Iterator[Case]:
     for source in (DEBIAN, NEWER):
         for profile in PROFILES:
             yield _listing(source, profile)
-            for flags in ENDPOINTS:
-                yield _pingpong(source, flags, profile)
+            for flags, sizes in ENDPOINTS.items():
+                yield _pingpong(source, profile, flags, sizes)
+    for flags, sizes in EFA_ENDPOINTS.items():
+        yield _pingpong(DEBIAN, "efa", flags, sizes)
 
 
 def _on(source: Source, command: str) -> str:
@@ -50,9 +55,9 @@ def _listing(source: Source, profile: str) -> Case:
     return Case(name, source, listing, profile=profile, quick=source is DEBIAN)
 
 
-def _pingpong(source: Source, flags: str, profile: str) -> Case:
-    name, sizes = f"fi_pingpong -c {flags}", ENDPOINTS[flags]
-    command = _on(source, f"{name} -I {ITERATIONS}")
+def _pingpong(source: Source, profile: str, flags: str, sizes: dict[str, int]) -> Case:
+    name = f"fi_pingpong -c {flags}"
+    command = _on(source, f"{EFA_ALONE if profile == 'efa' else ''} {name} -I {ITERATIONS}")
     rows = tuple(rf"^{size} +{ITERATIONS} +={ITERATIONS} " for size in sizes)
     server = Program(f"{command} -B {{port}}", rows, ERRORS)
     client = Program(f"{command} -P {{port}} 127.0.0.1", rows, ERRORS)

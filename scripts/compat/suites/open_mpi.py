@@ -4,7 +4,7 @@ from typing import Iterator
 
 from ..case import Case, Program, Source
 from ..install import NEWER_STACKS
-from . import ucx
+from . import libfabric, ucx
 
 DEBIAN = Source(debian=("openmpi-bin", "libopenmpi-dev"), mpi_program="collectives")
 NEWER = Source(conda=NEWER_STACKS, mpi_program="collectives")
@@ -19,7 +19,8 @@ ERRORS = (r"UCX +(FATAL|ERROR|WARN).*", r"(?i)\berror\b.*", "wrong word.*")
 
 # Open MPI leaves UCX alone unless it has mlx5's own transports, or is told otherwise.
 UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
-LIBFABRIC = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm'"
+PROVIDER = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include"
+LIBFABRIC = f"{PROVIDER} 'verbs;ofi_rxm'"
 WAYS = {
     "UCX's RC": f"{UCX} -x UCX_TLS=rc_verbs,ud_verbs:aux,self",
     "UCX's UD": f"{UCX} -x UCX_TLS=ud_verbs,self",
@@ -39,6 +40,8 @@ def cases() -> Iterator[Case]:
                 yield _case(source, profile, way, flags)
         if profile.endswith("ib"):
             yield _case(DEBIAN, profile, "openib", OPENIB)
+    for source in (DEBIAN, NEWER):
+        yield _case(source, "efa", "libfabric", f"{PROVIDER} efa -x {libfabric.EFA_ALONE}")
 
 
 def _case(source: Source, profile: str, way: str, flags: str) -> Case:

@@ -24,4 +24,7 @@ def cases() -> Iterator[Case]:
 def _case(source: Source, variables: str, profile: str, tests: int, moves: int) -> Case:
     passed = rf"^test result: ok\. {tests} passed; 0 failed; 0 ignored"
     name = f"cargo test, on the {source.crate} crate"
-    return Case(name, source, Program(variables, (passed,)), profile=profile, moves=moves)
+    # The other takes a minute to build.
+    quick = source is SIDEWAY and profile in ("roce", "ib")
+    client = Program(variables, (passed,))
+    return Case(name, source, client, profile=profile, quick=quick, moves=moves)
