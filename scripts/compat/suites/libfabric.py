@@ -21,8 +21,12 @@ ENDPOINTS = {
     "-p verbs -e dgram": DATAGRAMS,
 }
 EFA_ENDPOINTS = {"-p efa -e rdm": MESSAGES, "-p efa -e dgram": DATAGRAMS}
-# Between two processes of one machine it would choose shared memory.
-EFA_ALONE = "FI_EFA_ENABLE_SHM_TRANSFER=0"
+VARIABLES = {
+    # Between two processes of one machine it would choose shared memory.
+    "efa": "FI_EFA_ENABLE_SHM_TRANSFER=0",
+    # By default it sizes a CQ for more peers than Soft-RoCE has room for.
+    "rxe": "FI_UNIVERSE_SIZE=4",
+}
 ERRORS = (r"(?i)error|corrupt|fail",)
 
 
@@ -57,7 +61,7 @@ def _listing(source: Source, profile: str) -> Case:
 
 def _pingpong(source: Source, profile: str, flags: str, sizes: dict[str, int]) -> Case:
     name = f"fi_pingpong -c {flags}"
-    command = _on(source, f"{EFA_ALONE if profile == 'efa' else ''} {name} -I {ITERATIONS}")
+    command = _on(source, f"{VARIABLES.get(profile, '')} {name} -I {ITERATIONS}")
     rows = tuple(rf"^{size} +{ITERATIONS} +={ITERATIONS} " for size in sizes)
     server = Program(f"{command} -B {{port}}", rows, ERRORS)
     client = Program(f"{command} -P {{port}} 127.0.0.1", rows, ERRORS)

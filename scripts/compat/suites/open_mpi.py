@@ -20,11 +20,10 @@ ERRORS = (r"UCX +(FATAL|ERROR|WARN).*", r"(?i)\berror\b.*", "wrong word.*")
 # Open MPI leaves UCX alone unless it has mlx5's own transports, or is told otherwise.
 UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
 PROVIDER = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include"
-LIBFABRIC = f"{PROVIDER} 'verbs;ofi_rxm'"
 WAYS = {
     "UCX's RC": f"{UCX} -x UCX_TLS=rc_verbs,ud_verbs:aux,self",
     "UCX's UD": f"{UCX} -x UCX_TLS=ud_verbs,self",
-    "libfabric": LIBFABRIC,
+    "libfabric": f"{PROVIDER} 'verbs;ofi_rxm'",
 }
 # On RoCE it would connect through rdma_cm, which Debian's build leaves out.
 OPENIB = (
@@ -41,18 +40,17 @@ def cases() -> Iterator[Case]:
         if profile.endswith("ib"):
             yield _case(DEBIAN, profile, "openib", OPENIB)
     for source in (DEBIAN, NEWER):
-        yield _case(source, "efa", "libfabric", f"{PROVIDER} efa -x {libfabric.EFA_ALONE}")
+        yield _case(source, "efa", "libfabric", f"{PROVIDER} efa")
 
 
 def _case(source: Source, profile: str, way: str, flags: str) -> Case:
     launcher = "mpirun.openmpi" if source is DEBIAN else "mpirun"
     sizes = " ".join(map(str, WORDS))
     command = f"{launcher} -n {RANKS} --oversubscribe {flags} {{mpi_program}} {sizes}"
-    if UCX in flags and source is DEBIAN:
-        command = " ".join((*ucx.variables_for(source, profile), command))
-    if flags == LIBFABRIC and profile == "rxe":
-        # By default it sizes its CQ for more peers than Soft-RoCE has room for.
-        command = f"FI_UNIVERSE_SIZE={RANKS} {command}"
+    if PROVIDER in flags:
+        command = f"{libfabric.VARIABLES.get(profile, '')} {command}"
+    elif UCX in flags:
+        command = f"{ucx.variables_for(source, profile)} {command}"
     done = f"of {RANKS} checked {ROUNDS} rounds of {len(WORDS)} sizes$"
     client = Program(command, tuple(f"^rank {rank} {done}" for rank in range(RANKS)), ERRORS)
     quick = source is DEBIAN and profile in ("roce", "ib")

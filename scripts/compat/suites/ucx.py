@@ -50,13 +50,12 @@ def cases() -> Iterator[Case]:
                 yield _perftest(name, source, profile, "", f"{test} -d sim0:1", size, quick=False)
 
 
-def variables_for(source: Source, profile: str) -> list[str]:
+def variables_for(source: Source, profile: str) -> str:
     """What UCX needs on a real device of this kind too."""
-    if source.conda:
-        # Its strong fence reads with a key that only DEVX can make, even where it has none.
-        return ["UCX_FENCE_MODE=weak"]
-    # It takes a datagram for IPv6 unless a ConnectX says otherwise, and then drops it.
-    return ["UCX_UD_VERBS_ETH_DGID_CHECK=n"] if profile == "rxe" else []
+    if profile == "rxe" and not source.conda:
+        # It takes a datagram for IPv6 unless a ConnectX says otherwise, and then drops it.
+        return "UCX_UD_VERBS_ETH_DGID_CHECK=n"
+    return ""
 
 
 def _fallbacks(source: Source, profile: str) -> Iterator[Case]:
@@ -80,7 +79,10 @@ def _perftest(
     name: str, source: Source, profile: str, variables: str, test: str, size: int, quick: bool
 ) -> Case:
     command = f"ucx_perftest -t {test} -s {size} -n {ITERATIONS} -w 10 -p {{port}}"
-    command = " ".join((*variables_for(source, profile), variables, command))
+    command = f"{variables_for(source, profile)} {variables} {command}"
+    if source is NEWER and test.startswith("ucp_"):
+        # Its strong fence reads with a key that only DEVX can make, even where it has none.
+        command = f"UCX_FENCE_MODE=weak {command}"
     result = rf"^Final: +{ITERATIONS} +\d+\.\d+ "
     client, server = Program(f"{command} 127.0.0.1", (result,), ERRORS), Program(command, (), ERRORS)
     return Case(name, source, client, server, profile=profile, quick=quick, moves=ITERATIONS * size)
