@@ -23,8 +23,8 @@ class Program:
     """One process. It must exit with 0, and its output must match all of `prints` and no `never`.
 
     In `command`, `{port}` is a free port, `{address}` one of the machine's own, `{suites}` a
-    copy of the directory of suites, `{prefix}` where conda-forge's packages are, and `{mpi_program}`
-    the source's. It may start with variables, as in a shell.
+    copy of the directory of suites, `{prefix}` where conda-forge's packages are, and
+    `{mpi_program}` the source's. It may start with variables, as in a shell.
     """
 
     command: str

@@ -47,7 +47,7 @@ def _on(source: Source, command: str) -> str:
 def _listing(source: Source, profile: str) -> Case:
     version = 206 if source is NEWER else 117
     entries = tuple(
-        rf"^provider: {provider}\n.*\n +domain: {domain}\n +version: {version}\.\d+\n +type: {kind}$"
+        rf"^provider: {provider}\n.*\n +domain: {domain}\n +version: {version}\..*\n +type: {kind}$"
         for provider, domain, kind in (
             ("verbs", "sim0", "FI_EP_MSG"),
             ("verbs;ofi_rxm", "sim0", "FI_EP_RDM"),

@@ -84,5 +84,6 @@ def _perftest(
         # Its strong fence reads with a key that only DEVX can make, even where it has none.
         command = f"UCX_FENCE_MODE=weak {command}"
     result = rf"^Final: +{ITERATIONS} +\d+\.\d+ "
-    client, server = Program(f"{command} 127.0.0.1", (result,), ERRORS), Program(command, (), ERRORS)
+    server = Program(command, (), ERRORS)
+    client = Program(f"{command} 127.0.0.1", (result,), ERRORS)
     return Case(name, source, client, server, profile=profile, quick=quick, moves=ITERATIONS * size)
