@@ -3,7 +3,6 @@
 #[macro_use]
 mod support;
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
@@ -27,12 +26,14 @@ cases! { calls:
     nothing_can_be_written,
     other_files_stay_as_they_are,
     the_first_look_needs_little_stack,
+    a_real_file_can_be_opened_on_a_signal_stack,
 }
 
 cases! { counters:
     both_ports_count_each_packet_with_its_headers on ["roce", "ib"],
     processes_add_up_and_a_killed_one_still_counts,
     a_missing_receive_is_counted,
+    timeouts_and_failed_completions_are_counted,
     a_multicast_counts_once_at_each_port_that_listens,
     a_raw_frame_counts_with_its_padding_and_checksum,
 }
@@ -81,11 +82,11 @@ fn entries_of(directory: &Path) -> usize {
 #[test]
 fn the_files_are_made_on_the_first_look_and_end_with_the_fabric() {
     let place = tempfile::tempdir().unwrap();
-    let script = "ls /dev /sys/class/net >/dev/null; ls $XDG_RUNTIME_DIR | wc -l
-        test -d /sys/class/infiniband/sim0; stat -c %a $XDG_RUNTIME_DIR/*";
+    let script = "ls /dev /sys/class/net >/dev/null; ls -A $XDG_RUNTIME_DIR | wc -l
+        test -d /sys/class/infiniband/sim0; stat -c %a $XDG_RUNTIME_DIR/.verbsim*";
     let mut command = support::command(&[], "sh", &["-ec", script]);
     let outcome = support::finish(command.env("XDG_RUNTIME_DIR", place.path()));
-    assert_eq!(outcome.succeeds().stdout, "0\n700\n");
+    assert_eq!(outcome.succeeds().stdout, "0\n711\n");
     let has_ended = |_| {
         thread::sleep(Duration::from_millis(10));
         entries_of(place.path()) == 0
@@ -96,9 +97,8 @@ fn the_files_are_made_on_the_first_look_and_end_with_the_fabric() {
 #[test]
 fn the_files_of_a_killed_hub_are_removed_and_a_live_ones_are_not() {
     let place = tempfile::tempdir().unwrap();
-    let abandoned = place.path().join("verbsim-machine-killed");
+    let abandoned = place.path().join(".verbsim-machine-killed");
     fs::create_dir_all(abandoned.join("dev/infiniband")).unwrap();
-    fs::set_permissions(&abandoned, fs::Permissions::from_mode(0o700)).unwrap();
     let script = format!(
         "ls /sys/class/infiniband; {:?} run --device inner ls /sys/class/infiniband
          ls /sys/class/infiniband",
@@ -108,6 +108,30 @@ fn the_files_of_a_killed_hub_are_removed_and_a_live_ones_are_not() {
     let outcome = support::finish(command.env("XDG_RUNTIME_DIR", place.path()));
     assert_eq!(outcome.succeeds().stdout, "sim0\ninner\nsim0\n");
     assert!(!abandoned.exists());
+}
+
+#[test]
+fn a_walk_through_the_hubs_directory_stays_in_it() {
+    let (program, place) = (support::compile("files/calls.c"), tempfile::tempdir().unwrap());
+    let mut command = support::command(&[], program, &["a_walk_stays_where_it_began"]);
+    support::finish(command.env("XDG_RUNTIME_DIR", place.path())).succeeds();
+
+    // A child that starts in there has not seen its name.
+    let script = "test -d /dev/infiniband; cd $XDG_RUNTIME_DIR/.verbsim*/dev; ls; cd ../sys/class
+        ls net; test $(realpath .) = $(env pwd -P); env pwd -P | grep -c verbsim";
+    let mut command = support::command(&[], "bash", &["-ec", script]);
+    let outcome = support::finish(command.env("XDG_RUNTIME_DIR", place.path()));
+    assert_eq!(outcome.succeeds().stdout, "infiniband\nensim0\n1\n");
+}
+
+#[test]
+fn files_that_were_cleared_away_are_written_again() {
+    let place = tempfile::tempdir().unwrap();
+    let script = "ls /dev/infiniband/uverbs0; find $XDG_RUNTIME_DIR -mindepth 1 -delete
+        ls -A $XDG_RUNTIME_DIR; ls /sys/class/infiniband";
+    let mut command = support::command(&[], "sh", &["-ec", script]);
+    let outcome = support::finish(command.env("XDG_RUNTIME_DIR", place.path()));
+    assert_eq!(outcome.succeeds().stdout, "/dev/infiniband/uverbs0\nsim0\n");
 }
 
 #[test]

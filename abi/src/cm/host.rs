@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use verbsim_api::cm::{IdHandle, Library};
 use verbsim_api::{Errno, Error, Result};
-use verbsim_shm::Member;
+use verbsim_shm::{Lasting, Member};
 
 use super::channel::Channel;
 use super::id::Id;
@@ -29,10 +29,9 @@ pub struct Host {
     devices: Vec<Mutex<SharedDevice>>,
 }
 
-/// Each is made on first use. The context stays; the others go with the last user.
+/// Each is made on first use, and goes with the last user.
 #[derive(Default)]
 struct SharedDevice {
-    context: *mut ibv_context,
     pd: *mut ibv_pd,
     xrcd: *mut ibv_xrcd,
     users: usize,
@@ -41,13 +40,16 @@ struct SharedDevice {
 // SAFETY: any thread may use libibverbs' objects.
 unsafe impl Send for SharedDevice {}
 
-impl SharedDevice {
-    fn context(&mut self, index: usize) -> Result<*mut ibv_context> {
-        if self.context.is_null() {
-            self.context = Context::open(&Device::all()?[index])?;
-        }
-        Ok(self.context)
+/// A device's context, while its [`SharedDevice`] is locked. It stays, also in the child of a `fork`.
+fn context_of(index: usize, _locked: &mut SharedDevice) -> Result<*mut ibv_context> {
+    static CONTEXTS: Lasting<Vec<AtomicPtr<ibv_context>>> = Lasting::new();
+    let devices = Device::all()?;
+    let none_yet = || Ok::<_, Error>(devices.iter().map(|_| AtomicPtr::default()).collect());
+    let context = &CONTEXTS.get_or_make(none_yet)?[index];
+    if context.load(Ordering::Acquire).is_null() {
+        context.store(Context::open(&devices[index])?, Ordering::Release);
     }
+    Ok(context.load(Ordering::Acquire))
 }
 
 impl Host {
@@ -98,7 +100,7 @@ impl Host {
     /// Counts one more user of a device, and gives its context and default PD.
     pub fn hold_device(&self, index: usize) -> Result<(*mut ibv_context, *mut ibv_pd)> {
         let mut device = lock(&self.devices[index]);
-        let context = device.context(index)?;
+        let context = context_of(index, &mut device)?;
         if device.pd.is_null() {
             // SAFETY: the context is open.
             device.pd = made(unsafe { libibverbs::ibv_alloc_pd(context) })?;
@@ -126,8 +128,9 @@ impl Host {
     pub fn xrcd(&self, index: usize) -> Result<*mut ibv_xrcd> {
         let mut device = lock(&self.devices[index]);
         if device.xrcd.is_null() {
+            let context = context_of(index, &mut device)?;
             // SAFETY: the context is open.
-            device.xrcd = unsafe { libibverbs::open_private_xrcd(device.context(index)?) }?;
+            device.xrcd = unsafe { libibverbs::open_private_xrcd(context) }?;
         }
         Ok(device.xrcd)
     }
@@ -148,7 +151,7 @@ pub unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_co
     or_null(|| {
         let host = Host::current()?;
         let devices = host.devices.iter().enumerate();
-        let contexts = devices.map(|(index, device)| lock(device).context(index));
+        let contexts = devices.map(|(index, device)| context_of(index, &mut lock(device)));
         let contexts = contexts.collect::<Result<Vec<_>>>()?;
         let size = size_of::<DeviceList>() + (contexts.len() + 1) * size_of::<*mut ibv_context>();
         // SAFETY: the block has room for the host, every context and a null.

@@ -3,13 +3,13 @@
 pub use crate::fabric::lock;
 pub use crate::fabric::process_memory::{Guard, map_file};
 pub use crate::fabric::remote::{
-    Answer, CatchUp, Counter, Counts, Incoming, Keepsake, MemberId, News, Node, Pressure, Question,
+    Answer, CatchUp, Counts, Incoming, Keepsake, MemberId, News, Node, Pressure, Question,
     Registry, Rest, Uplink,
 };
-pub use crate::model::Block;
 pub use crate::model::memory::{
     Backing, Hold, HostMemory, Mapping, PinId, Span, Unmapped, pair_up,
 };
+pub use crate::model::{Block, Counter};
 
 /// Memory whose registrations are trusted.
 pub fn trusted_memory() -> Box<dyn HostMemory> {

@@ -65,7 +65,10 @@ static void a_child_cannot_touch_its_parents_ids(void)
 	if (!(child = fork())) {
 		FAILS(rdma_get_cm_event(channel, &event), EBADF);
 		FAILS(rdma_connect(id, NULL), EACCES);
-		CHECK(resolved_id(RDMA_PS_TCP)->verbs != id->verbs);
+		struct rdma_cm_id *own = resolved_id(RDMA_PS_TCP);
+
+		CHECK(own->verbs == id->verbs && own->pd != id->pd);
+		give_qp(own);
 		rdma_destroy_qp(id);
 		OK(rdma_destroy_id(id));
 		rdma_destroy_event_channel(channel);

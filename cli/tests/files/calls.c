@@ -4,8 +4,11 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -35,6 +38,8 @@ static void every_spelling_of_a_path_leads_to_it(void)
 	CHECK_EQ(inode("/dev/../sys/class/infiniband/sim0/fw_ver"), file);
 	CHECK_EQ(inode("/sys/class/infiniband/.."), inode("/sys/class"));
 	CHECK_EQ(inode("/dev/infiniband/../null"), inode("/dev/null"));
+	CHECK_EQ(inode("/sys/class/net/ensim0/subsystem/lo/mtu"), inode("/sys/class/net/lo/mtu"));
+	CHECK_EQ(inode("/sys/class/net/ensim0/subsystem/ensim1"), inode("/sys/class/net/ensim1"));
 	CHECK_FAILS(access(SIM0 "/fw_ver/", F_OK), -1, ENOTDIR);
 	CHECK_FAILS(access(SIM0 "/nothing/../fw_ver", F_OK), -1, ENOENT);
 	CHECK_FAILS(access("/sys/class/infiniband/sim9", F_OK), -1, ENOENT);
@@ -223,11 +228,67 @@ static void the_first_look_needs_little_stack(void)
 	CHECK_EQ(pthread_join(thread, NULL), 0);
 }
 
+static void open_real_files(int signal)
+{
+	CHECK(open("null", O_RDONLY) >= 0 && open("/sys/class/net/lo/mtu", O_RDONLY) >= 0);
+}
+
+static void a_real_file_can_be_opened_on_a_signal_stack(void)
+{
+	/* Besides what the kernel needs for the signal itself. A page that faults lies below it. */
+	size_t page = getpagesize(), len = sysconf(_SC_MINSIGSTKSZ) + (6 << 10);
+	char *low = mmap(NULL, page + len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	CHECK_EQ(mprotect(low, page, PROT_NONE), 0);
+	CHECK_EQ(chdir("/dev"), 0);
+	/* The loader binds it now, with the stack that it needs for that. */
+	close(open("/", O_RDONLY));
+	CHECK_EQ(sigaltstack(&(stack_t){ .ss_sp = low + page, .ss_size = len }, NULL), 0);
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = open_real_files, .sa_flags = SA_ONSTACK },
+		  NULL);
+	raise(SIGUSR1);
+}
+
+/* Visits all below the working directory as Perl does, with `chdir` down and up. Counts the files. */
+static int walk(void)
+{
+	struct dirent **entries;
+	struct stat here, back;
+	int files = 0;
+
+	CHECK_EQ(syscall(SYS_newfstatat, AT_FDCWD, ".", &here, 0), 0);
+	for (int i = scandir(".", &entries, NULL, NULL); i--;) {
+		const char *name = entries[i]->d_name;
+
+		CHECK(strcmp(name, "null") && strcmp(name, "lo"));
+		files += entries[i]->d_type == DT_REG;
+		if (entries[i]->d_type != DT_DIR || !strcmp(name, ".") || !strcmp(name, ".."))
+			continue;
+		CHECK_EQ(chdir(name), 0);
+		files += walk();
+		CHECK_EQ(chdir(".."), 0);
+		CHECK_EQ(syscall(SYS_newfstatat, AT_FDCWD, ".", &back, 0), 0);
+		CHECK(back.st_dev == here.st_dev && back.st_ino == here.st_ino);
+	}
+	return files;
+}
+
+static void a_walk_stays_where_it_began(void)
+{
+	CHECK_EQ(access(SIM0, F_OK), 0);
+	CHECK_EQ(chdir(MUST(getenv("XDG_RUNTIME_DIR"))), 0);
+	CHECK(walk() > 700);
+	/* After that, the simulated way in leads out again. */
+	CHECK_EQ(chdir("/dev/infiniband") | chdir(".."), 0);
+	CHECK_EQ(inode("null"), inode("/dev/null"));
+}
+
 int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv, CASE(every_spelling_of_a_path_leads_to_it),
 			CASE(a_relative_path_leads_in_and_out), CASE(links_read_as_the_kernels_do),
 			CASE(the_old_stat_functions_work), CASE(a_real_directory_lists_what_is_added_to_it),
 			CASE(scandir_and_glob_find_the_devices), CASE(nothing_can_be_written),
-			CASE(other_files_stay_as_they_are), CASE(the_first_look_needs_little_stack));
+			CASE(other_files_stay_as_they_are), CASE(the_first_look_needs_little_stack),
+			CASE(a_real_file_can_be_opened_on_a_signal_stack), CASE(a_walk_stays_where_it_began));
 }

@@ -114,6 +114,35 @@ static void a_missing_receive_is_counted(void)
 	CHECK_EQ(count(0, "hw_counters/out_of_buffer"), 0);
 }
 
+static void timeouts_and_failed_completions_are_counted(void)
+{
+	struct side a = open_side(0), b = open_side(1);
+	struct ibv_qp *far, *qp = connected(&a, &b, &far);
+
+	CHECK_EQ(ibv_destroy_qp(far), 0);
+	post_receive(qp, part(&a, 0, 1));
+	for (int i = 0; i < 3; i++)
+		post_empty_write(qp);
+	CHECK_EQ(next_completion(a.cq).status, IBV_WC_RETRY_EXC_ERR);
+	CHECK_EQ(count(0, "hw_counters/local_ack_timeout_err"), 8);
+	CHECK_EQ(count(0, "hw_counters/req_cqe_error"), 3);
+	CHECK_EQ(count(0, "hw_counters/req_cqe_flush_error"), 2);
+	CHECK_EQ(count(0, "hw_counters/resp_cqe_error"), 1);
+	CHECK_EQ(count(0, "hw_counters/resp_cqe_flush_error"), 1);
+	CHECK_EQ(count(1, "hw_counters/local_ack_timeout_err"), 0);
+
+	/* The peer starts again, with a PSN that has been served. */
+	qp = connected(&a, &b, &far);
+	for (int i = 0; i < 2; i++) {
+		MODIFY(qp, 0, .qp_state = IBV_QPS_RESET);
+		connect_qp(qp, far);
+		post_empty_write(qp);
+		while (next_completion(a.cq).qp_num != qp->qp_num)
+			;
+		CHECK_EQ(count(1, "hw_counters/duplicate_request"), i);
+	}
+}
+
 static void a_multicast_counts_once_at_each_port_that_listens(void)
 {
 	struct side a = open_side(0), b = open_side(1);
@@ -156,6 +185,7 @@ int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv, CASE(both_ports_count_each_packet_with_its_headers),
 			CASE(processes_add_up_and_a_killed_one_still_counts),
+			CASE(timeouts_and_failed_completions_are_counted),
 			CASE(a_missing_receive_is_counted), CASE(a_raw_frame_is_sent),
 			CASE(a_multicast_counts_once_at_each_port_that_listens),
 			CASE(a_raw_frame_counts_with_its_padding_and_checksum));

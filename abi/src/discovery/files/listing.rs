@@ -9,7 +9,8 @@ use libc::{AT_FDCWD, DIR, dirent};
 use verbsim_shm::machine::{Kind, Machine};
 
 use super::path::{self, Buffer};
-use super::route::{is_near, may_be_simulated, routed};
+use super::route::{locate, may_be_simulated, routed};
+use super::whereabouts::is_near;
 use crate::discovery::quietly;
 use crate::entry::c_text;
 
@@ -73,7 +74,7 @@ fn entries_in(directory: &[u8]) -> Option<Vec<dirent>> {
 fn adopt(stream: *mut DIR) -> Option<()> {
     let mut buffer = Buffer::new();
     // SAFETY: it is open.
-    buffer.locate(unsafe { libc::dirfd(stream) })?;
+    locate(&mut buffer, unsafe { libc::dirfd(stream) })?;
     let directory = Some(buffer.as_bytes()).filter(|it| path::is_near_a_place(it))?;
     let entries = entries_in(directory).filter(|entries| !entries.is_empty())?;
     let takes =

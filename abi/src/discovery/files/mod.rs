@@ -8,3 +8,4 @@ mod open;
 mod path;
 mod route;
 mod status;
+mod whereabouts;

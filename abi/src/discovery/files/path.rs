@@ -4,7 +4,8 @@ use std::ffi::{CStr, c_char, c_int};
 
 use verbsim_shm::machine::NAME_PREFIX;
 
-const ROOM: usize = libc::PATH_MAX as usize;
+/// No simulated path is longer, and a signal handler may have little stack.
+const ROOM: usize = 768;
 
 /// Every simulated path starts with one of these, or is a directory above one.
 const PLACES: [&[u8]; 7] = [
@@ -16,6 +17,10 @@ const PLACES: [&[u8]; 7] = [
     b"/sys/class/pci_bus",
     b"/sys/devices/pci",
 ];
+
+/// What the real machine has at a path that starts with one of these may be hidden.
+const HIDING: [&[u8]; 3] =
+    [b"/dev/infiniband", b"/sys/class/infiniband", b"/sys/class/misc/rdma_cm"];
 
 pub fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."))
@@ -34,6 +39,16 @@ pub fn is_near_a_place(path: &[u8]) -> bool {
     };
     starts_in_the_kernels(path)
         && (PLACES.iter().any(is_near) || components(path).any(|name| name == b".."))
+}
+
+pub fn may_be_hidden(path: &[u8]) -> bool {
+    HIDING.iter().any(|start| path.starts_with(start))
+}
+
+/// Whether it names a hub's directory, or goes through one.
+#[inline]
+pub fn names_a_hubs(path: &[u8]) -> bool {
+    components(path).any(|name| name.starts_with(NAME_PREFIX.as_bytes()))
 }
 
 /// Whether `path` is `directory`, or lies in it.
@@ -97,9 +112,14 @@ impl Buffer {
         Some(())
     }
 
-    /// Becomes the path of an open directory, or of the working one, as programs know it. Says
-    /// whether it really lies in the hub's.
-    pub fn locate(&mut self, directory: c_int) -> Option<bool> {
+    /// Leaves out the first `len` bytes.
+    pub fn cut_off(&mut self, len: usize) {
+        self.bytes.copy_within(len..self.len, 0);
+        self.len -= len;
+    }
+
+    /// Becomes the real path of an open directory, or of the working one.
+    pub fn locate(&mut self, directory: c_int) -> Option<()> {
         let (into, room) = (self.bytes.as_mut_ptr().cast::<c_char>(), ROOM - 1);
         let len = if directory == libc::AT_FDCWD {
             // SAFETY: there is that much room. The kernel counts the final zero.
@@ -111,12 +131,10 @@ impl Buffer {
             // SAFETY: as above, and the link's name is followed by zeros.
             unsafe { libc::syscall(libc::SYS_readlinkat, directory, link.as_ptr(), into, room) }
         };
-        let found =
-            self.bytes.get(..usize::try_from(len).ok()?).filter(|it| it.starts_with(b"/"))?;
-        let (start, end) = (simulated_part(found), found.strip_suffix(b"/").unwrap_or(found).len());
-        self.bytes.copy_within(start.unwrap_or(0)..end, 0);
-        self.len = end - start.unwrap_or(0);
-        Some(start.is_some())
+        // A link that fills the room may have been cut short.
+        let found = &self.bytes[..usize::try_from(len).ok().filter(|&len| len < room)?];
+        self.len = found.strip_suffix(b"/").unwrap_or(found).len();
+        found.starts_with(b"/").then_some(())
     }
 }
 
@@ -139,9 +157,9 @@ mod tests {
     #[test]
     fn the_hubs_directory_is_known_by_its_name_and_what_follows() {
         let part = |path: &'static str| simulated_part(path.as_bytes()).map(|at| &path[at..]);
-        assert_eq!(part("/dev/shm/verbsim-machine-x/sys/class"), Some("/sys/class"));
-        assert_eq!(part("/tmp/verbsim-machine-x/src"), None);
-        assert_eq!(part("/tmp/verbsim-machine-x"), None);
+        assert_eq!(part("/dev/shm/.verbsim-machine-x/sys/class"), Some("/sys/class"));
+        assert_eq!(part("/tmp/.verbsim-machine-x/src"), None);
+        assert_eq!(part("/tmp/.verbsim-machine-x"), None);
         assert_eq!(part("/sys/class"), None);
     }
 

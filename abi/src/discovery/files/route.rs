@@ -2,22 +2,15 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use verbsim_shm::machine::{Kind, Machine, Mount};
 
 use super::path::{self, Buffer};
+use super::whereabouts;
 use crate::discovery::quietly;
 use crate::entry::warn;
-
-const UNKNOWN: u8 = 0;
-const FAR: u8 = 1;
-const NEAR: u8 = 2;
-
-/// Whether the process may be in, or have open, a directory from which a relative path leads to a
-/// simulated file. Until it is, relative paths cost no system call.
-static WHEREABOUTS: AtomicU8 = AtomicU8::new(UNKNOWN);
 
 /// What a simulated path is, where the file in the hub's directory does not tell all.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,22 +30,6 @@ pub struct Route {
     pub simulated: Option<Simulated>,
 }
 
-pub fn is_near() -> bool {
-    WHEREABOUTS.load(Relaxed) == NEAR
-}
-
-#[cold]
-fn find_whereabouts() {
-    // A working directory that needs more is neither the kernel's nor the hub's.
-    let mut room = [0u8; 512];
-    // SAFETY: there is that much room.
-    let len =
-        quietly(|| Some(unsafe { libc::syscall(libc::SYS_getcwd, room.as_mut_ptr(), room.len()) }));
-    let here = len.and_then(|len| room.get(..usize::try_from(len - 1).ok()?)).unwrap_or_default();
-    let is_near = path::starts_in_the_kernels(here) || path::simulated_part(here).is_some();
-    WHEREABOUTS.fetch_max(if is_near { NEAR } else { FAR }, Relaxed);
-}
-
 /// Whether `path` needs more than a look at its text.
 ///
 /// # Safety
@@ -63,13 +40,12 @@ pub unsafe fn may_be_simulated(path: *const c_char) -> bool {
     // SAFETY: the caller's promise.
     match (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_bytes()) {
         None | Some([]) => false,
-        Some(absolute @ [b'/', ..]) => path::is_near_a_place(absolute),
-        Some(relative) => {
-            if WHEREABOUTS.load(Relaxed) == UNKNOWN {
-                find_whereabouts();
-            }
-            is_near() || path::starts_in_the_kernels(relative)
+        Some(real) if path::names_a_hubs(real) => {
+            whereabouts::enter_by_real_name();
+            false
         }
+        Some(absolute @ [b'/', ..]) => path::is_near_a_place(absolute),
+        Some(relative) => whereabouts::is_near() || path::starts_in_the_kernels(relative),
     }
 }
 
@@ -100,15 +76,36 @@ pub unsafe fn routed<T>(
     }
 }
 
+/// For the real path of a directory that the program has come to by a simulated one, where that begins.
+pub fn simulated_start(real: &[u8]) -> Option<usize> {
+    let start = path::simulated_part(real).filter(|_| !whereabouts::is_backstage())?;
+    innermost_mount(&real[start..]).map(|_| start)
+}
+
+/// Puts the path of a directory, as the program knows it, in `buffer`. Says whether it is simulated.
+pub fn locate(buffer: &mut Buffer, directory: c_int) -> Option<bool> {
+    buffer.locate(directory)?;
+    match simulated_start(buffer.as_bytes()) {
+        Some(start) => {
+            buffer.cut_off(start);
+            Some(true)
+        }
+        None => (!path::names_a_hubs(buffer.as_bytes())).then_some(false),
+    }
+}
+
 /// `None` if the path is right as it is.
 fn resolve(buffer: &mut Buffer, directory: c_int, given: &[u8]) -> Option<Route> {
-    let mut has_been_inside = !given.starts_with(b"/") && buffer.locate(directory)?;
+    let mut has_been_inside = !given.starts_with(b"/") && locate(buffer, directory)?;
     for name in path::components(given) {
-        if name == b".." {
-            has_been_inside |= step_up(buffer)?;
-        } else {
-            buffer.push(name)?;
+        // These links lead to directories that have real entries too.
+        let is_at_a_way_out = [&b"/subsystem"[..], b"/driver"]
+            .iter()
+            .any(|link| buffer.as_bytes().ends_with(link) && mount_of(buffer).is_some());
+        if name == b".." || is_at_a_way_out {
+            has_been_inside |= follow_links(buffer)?;
         }
+        if name == b".." { buffer.pop() } else { buffer.push(name)? }
     }
     let simulated = mount_of(buffer).map(|mount| classify(mount, buffer.as_bytes()));
     if simulated.is_none() && !has_been_inside {
@@ -116,6 +113,7 @@ fn resolve(buffer: &mut Buffer, directory: c_int, given: &[u8]) -> Option<Route>
     }
     if simulated.is_some() {
         buffer.prepend(hubs_directory()?)?;
+        whereabouts::enter_by_simulated_name();
     }
     // Such an end follows a link, and asks for a directory.
     if given.ends_with(b"/") || given.ends_with(b"/.") {
@@ -124,22 +122,39 @@ fn resolve(buffer: &mut Buffer, directory: c_int, given: &[u8]) -> Option<Route>
     Some(Route { path: buffer.as_c().as_ptr(), simulated })
 }
 
-/// `..` is the parent of where the links so far have led. Says whether that was simulated.
-fn step_up(buffer: &mut Buffer) -> Option<bool> {
-    if mount_of(buffer).is_some() {
-        buffer.prepend(hubs_directory()?)?;
-    }
+/// Puts the directory that a path leads to in its place, and says whether the path was simulated.
+fn follow_links(buffer: &mut Buffer) -> Option<bool> {
+    let hubs = match mount_of(buffer) {
+        Some(_) => hubs_directory()?,
+        None => &[],
+    };
+    buffer.prepend(hubs)?;
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let reached = rustix::fs::open(buffer.as_c(), flags, Mode::empty()).ok()?;
-    let was_inside = buffer.locate(reached.as_raw_fd())?;
-    buffer.pop();
-    Some(was_inside)
+    buffer.locate(reached.as_raw_fd())?;
+    if path::is_within(buffer.as_bytes(), hubs) {
+        buffer.cut_off(hubs.len());
+    }
+    Some(!hubs.is_empty())
 }
 
-/// The innermost one that has the path.
-fn mount_of(buffer: &Buffer) -> Option<&'static Mount> {
-    let path = Some(buffer.as_bytes()).filter(|path| path::is_near_a_place(path))?;
-    WHEREABOUTS.store(NEAR, Relaxed);
+/// Asking the hub allocates, so that is kept from the files that the real machine has.
+fn mount_of(buffer: &mut Buffer) -> Option<&'static Mount> {
+    if !path::is_near_a_place(buffer.as_bytes()) {
+        return None;
+    }
+    if !path::may_be_hidden(buffer.as_bytes())
+        && let Ok(real) = rustix::fs::lstat(buffer.as_c())
+    {
+        if FileType::from_raw_mode(real.st_mode) != FileType::RegularFile {
+            whereabouts::come_near();
+        }
+        return None;
+    }
+    innermost_mount(buffer.as_bytes()).inspect(|_| whereabouts::come_near())
+}
+
+fn innermost_mount(path: &[u8]) -> Option<&'static Mount> {
     let mounts = &Machine::current()?.mounts;
     mounts.iter().rfind(|mount| path::is_within(path, mount.path.as_bytes()))
 }

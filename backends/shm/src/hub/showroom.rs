@@ -28,7 +28,11 @@ impl Showroom {
     /// Brings the files up to date, and gives the path of their directory.
     pub fn files(&mut self, exchange: &Mutex<Exchange>) -> Result<Vec<u8>> {
         let Machine { devices, .. } = self.machine(exchange)?;
-        let directory = self.directory.take().map_or_else(|| Directory::write(&devices), Ok)?;
+        let directory = self
+            .directory
+            .take()
+            .filter(Directory::is_there)
+            .map_or_else(|| Directory::write(&devices), Ok)?;
         let directory = self.directory.insert(directory);
         let totals = lock(exchange).totals();
         directory.show(&devices, totals)?;

@@ -144,6 +144,7 @@ impl World {
         while let Some(frame) = self.io.frames.pop_front() {
             self.switch_frame(frame);
         }
+        self.count_incidents();
         self.alarms.extend(self.io.timers.drain(..).map(Reverse));
         for (nic, queue) in self.io.ready.drain(..) {
             self.watchers.queue_is_ready(Awaited::Queue(nic, queue));

@@ -18,6 +18,7 @@
 
 mod cause;
 pub(crate) mod cm;
+mod counter;
 mod cq;
 mod domain;
 pub(crate) mod ethernet;
@@ -43,6 +44,7 @@ use verbsim_api::{
 };
 
 pub(crate) use cause::Why;
+pub use counter::Counter;
 pub(crate) use domain::ContextId;
 pub(crate) use memory::{HostMemory, Mapping, Span, Unmapped};
 pub(crate) use multicast::Subscription;
@@ -70,12 +72,14 @@ pub(crate) struct Io {
     pub subscriptions: Vec<Subscription>,
     pub timers: Vec<Alarm>,
     pub ready: Vec<(u32, Queue)>,
+    /// What a device is to count, and no packet shows.
+    pub incidents: Vec<(u32, Counter)>,
 }
 
 impl Io {
     pub fn new(memory: Box<dyn HostMemory>) -> Self {
-        let (packets, frames, subscriptions, timers, ready) = Default::default();
-        Self { now: Time::ZERO, memory, packets, frames, subscriptions, timers, ready }
+        let (packets, frames, subscriptions, timers, ready, incidents) = Default::default();
+        Self { now: Time::ZERO, memory, packets, frames, subscriptions, timers, ready, incidents }
     }
 }
 

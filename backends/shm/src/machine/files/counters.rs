@@ -1,5 +1,6 @@
 //! A port's counters, under the names that InfiniBand and each driver give them.
 
+use verbsim_api::LinkLayer;
 use verbsim_sim::remote::Counter::{self, *};
 
 use super::adapter;
@@ -23,6 +24,15 @@ const NEVER: [&str; 13] = [
     "symbol_error",
 ];
 
+/// Those of mlx5 on RoCE, of the same kind.
+const NEVER_ON_ROCE: [&str; 5] = [
+    "np_cnp_sent",
+    "np_ecn_marked_roce_packets",
+    "roce_adp_retrans",
+    "rp_cnp_handled",
+    "rp_cnp_ignored",
+];
+
 fn of_driver(family: Family) -> &'static [(&'static str, Counter)] {
     match family {
         Family::Mlx5 => &[
@@ -33,6 +43,13 @@ fn of_driver(family: Family) -> &'static [(&'static str, Counter)] {
             ("out_of_sequence", SentSequenceNaks),
             ("packet_seq_err", ReceivedSequenceNaks),
             ("rnr_nak_retry_err", ReceivedRnrNaks),
+            ("implied_nak_seq_err", ImpliedNaks),
+            ("duplicate_request", Duplicates),
+            ("local_ack_timeout_err", AckTimeouts),
+            ("req_cqe_error", FailedSends),
+            ("req_cqe_flush_error", FlushedSends),
+            ("resp_cqe_error", FailedReceives),
+            ("resp_cqe_flush_error", FlushedReceives),
         ],
         Family::Rxe => &[
             ("sent_pkts", SentPackets),
@@ -41,6 +58,7 @@ fn of_driver(family: Family) -> &'static [(&'static str, Counter)] {
             ("rcvd_rnr_err", ReceivedRnrNaks),
             ("out_of_seq_request", SentSequenceNaks),
             ("rcvd_seq_err", ReceivedSequenceNaks),
+            ("duplicate_request", Duplicates),
         ],
         Family::Efa => &[
             ("tx_bytes", SentBytes),
@@ -68,7 +86,11 @@ pub(super) fn files(device: &Device, totals: &Totals) -> Vec<(String, u64)> {
     let port = adapter::port_directory(device);
     let standard = standard.into_iter().chain(NEVER.map(|name| (name, 0)));
     let standard = standard.map(|(name, value)| (format!("{port}/counters/{name}"), value));
-    let own = of_driver(device.family).iter();
-    let own = own.map(|&(name, counter)| (format!("{port}/hw_counters/{name}"), total(counter)));
+    let is_roce = device.family == Family::Mlx5 && device.link_layer == LinkLayer::ETHERNET;
+    let own = of_driver(device.family).iter().map(|&(name, counter)| (name, total(counter)));
+    let own = own.chain(NEVER_ON_ROCE.into_iter().filter(|_| is_roce).map(|name| (name, 0)));
+    // For how many milliseconds a value is kept.
+    let own = own.chain([("lifespan", 0)]);
+    let own = own.map(|(name, value)| (format!("{port}/hw_counters/{name}"), value));
     standard.chain(own).collect()
 }

@@ -12,8 +12,9 @@ use super::{Entry, Plan, counters};
 use crate::machine::Device;
 use crate::shared::Totals;
 
-/// How the directory's name begins. The hooks know a path that lies in it by this.
-pub const NAME_PREFIX: &str = "verbsim-machine-";
+/// How the directory's name begins. The hooks know a path that lies in it by this. The dot keeps it
+/// from a script's `rm -r /dev/shm/*`.
+pub const NAME_PREFIX: &str = ".verbsim-machine-";
 
 /// It is removed when this is dropped.
 pub(crate) struct Directory {
@@ -51,7 +52,8 @@ impl Directory {
         let place = place.canonicalize()?;
         remove_abandoned(&place);
         let mut builder = tempfile::Builder::new();
-        builder.prefix(NAME_PREFIX).permissions(fs::Permissions::from_mode(0o700));
+        // A program that gives up root still reads them.
+        builder.prefix(NAME_PREFIX).permissions(fs::Permissions::from_mode(0o711));
         let root = builder.tempdir_in(place)?;
         let lock = File::open(root.path())?;
         lock.lock()?;
@@ -64,13 +66,18 @@ impl Directory {
         self.root.path()
     }
 
+    /// Whether nobody has cleared it away.
+    pub fn is_there(&self) -> bool {
+        is_filled(self.path())
+    }
+
     fn place_of(&self, path: &str) -> PathBuf {
         self.path().join(path.trim_start_matches('/'))
     }
 
     fn fill(&self, plan: &Plan) -> io::Result<()> {
-        // Most files are the empty slots of GID tables, which can share an inode.
-        let mut slots: HashMap<&[u8], PathBuf> = HashMap::new();
+        // Most files are empty slots and zeros. As links to one, they take no page each.
+        let mut twins: HashMap<&[u8], PathBuf> = HashMap::new();
         let mut made = PathBuf::new();
         for (path, entry) in &plan.entries {
             let place = self.place_of(path);
@@ -79,14 +86,13 @@ impl Directory {
                 made = parent.into();
             }
             match entry {
-                Entry::File(bytes) if path.contains("/gid") => {
-                    let twin = slots.get(&bytes[..]);
+                Entry::File(bytes) => {
+                    let twin = twins.get(&bytes[..]);
                     if twin.is_none_or(|twin| fs::hard_link(twin, &place).is_err()) {
                         create(&place, bytes)?;
-                        slots.insert(bytes, place);
+                        twins.insert(bytes, place);
                     }
                 }
-                Entry::File(bytes) => create(&place, bytes)?,
                 Entry::Link(target) => {
                     if !plan.entries.contains_key(target) {
                         fs::create_dir_all(self.place_of(target))?;
@@ -116,6 +122,10 @@ impl Directory {
     }
 }
 
+fn is_filled(root: &Path) -> bool {
+    root.join("dev/infiniband").exists()
+}
+
 fn create(path: &Path, bytes: &[u8]) -> io::Result<()> {
     OpenOptions::new().write(true).create_new(true).mode(0o444).open(path)?.write_all(bytes)
 }
@@ -137,7 +147,7 @@ fn remove_abandoned(place: &Path) {
         let user = rustix::process::geteuid().as_raw();
         let path = entry.path();
         if entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
-            && path.join("dev/infiniband").exists()
+            && is_filled(&path)
             && File::open(&path).is_ok_and(|directory| directory.try_lock().is_ok())
         {
             _ = fs::remove_dir_all(&path);

@@ -6,45 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::fabric::world::World;
 use crate::model::ethernet::{Frame, Headers};
-use crate::model::{Body, Operation, Packet, PortId, Response, Why};
-
-/// What is counted at a device's port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Counter {
-    /// With all headers.
-    SentBytes,
-    /// Raw frames and acknowledgements too.
-    SentPackets,
-    /// The part of those that is for a group.
-    SentMulticasts,
-    /// With all headers.
-    ReceivedBytes,
-    /// Whether or not a QP takes them.
-    ReceivedPackets,
-    /// The part of those that is for a group.
-    ReceivedMulticasts,
-    /// Write requests that have arrived.
-    Writes,
-    /// Read requests that have arrived.
-    Reads,
-    /// Atomic requests that have arrived.
-    Atomics,
-    /// "Receiver not ready" answers.
-    SentRnrNaks,
-    /// The same, at the requester.
-    ReceivedRnrNaks,
-    /// Answers to a request that has come too early.
-    SentSequenceNaks,
-    /// The same, at the requester.
-    ReceivedSequenceNaks,
-    /// Messages that have found no receive posted.
-    OutOfReceives,
-}
-
-impl Counter {
-    /// How many there are.
-    pub const COUNT: usize = Self::OutOfReceives as usize + 1;
-}
+use crate::model::{Body, Counter, Operation, Packet, PortId, Response, Why};
 
 /// One process's share of a port's counters, by [`Counter`]. Only that process writes them.
 pub type Counts = [AtomicU64; Counter::COUNT];
@@ -114,9 +76,18 @@ impl World {
     }
 
     pub(in crate::fabric) fn count_dropped_packet(&self, packet: &Packet, why: &Why) {
-        if self.remote.is_some() && matches!(why, Why::NoReceive { .. }) {
-            let to = self.network.destination(packet).ok().map(|port| port.nic);
-            self.count_one(to, Counter::OutOfReceives);
+        let counter = match why {
+            Why::NoReceive { .. } => Counter::OutOfReceives,
+            Why::ResponseAhead { .. } => Counter::ImpliedNaks,
+            _ => return,
+        };
+        self.count_one(self.network.destination(packet).ok().map(|port| port.nic), counter);
+    }
+
+    /// Counts what the models have noted.
+    pub(in crate::fabric) fn count_incidents(&mut self) {
+        while let Some((nic, counter)) = self.io.incidents.pop() {
+            self.count_one(Some(nic), counter);
         }
     }
 

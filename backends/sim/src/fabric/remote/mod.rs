@@ -26,7 +26,7 @@ use std::time::Duration;
 use verbsim_api::cm::Manager;
 use verbsim_api::{Errno, Error, Gid, Result, Verbs};
 
-pub use count::{Counter, Counts};
+pub use count::Counts;
 pub use progress::Rest;
 pub use registry::{Answer, News, Question, Registry};
 pub use uplink::{CatchUp, Incoming, MemberId, Pressure, Uplink};

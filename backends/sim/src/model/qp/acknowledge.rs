@@ -6,6 +6,7 @@ use super::local::{Denied, Usage};
 use super::post::{Buffer, Wqe};
 use super::transmit::{Halt, Pause};
 use super::{Engine, Timer};
+use crate::model::Counter;
 use crate::model::cause::{Count, Why};
 use crate::model::memory::{Data, Spans, place_bytes};
 use crate::model::packet::{Nak, Position, Response};
@@ -200,6 +201,7 @@ impl Engine<'_> {
             self.go_back();
             self.schedule(Timer::Doorbell);
         } else {
+            self.note(Counter::AckTimeouts);
             self.retry();
         }
     }

@@ -9,8 +9,8 @@ use super::claim::Claimed;
 use super::post::Wqe;
 use super::transmit::Failure;
 use super::{Engine, Qp, TargetChange, Timer};
-use crate::model::Why;
 use crate::model::cq::{Entry, Release};
+use crate::model::{Counter, Why};
 
 pub(super) type Outcome = Result<Success, (Status, Option<Cause>)>;
 
@@ -69,6 +69,16 @@ impl Engine<'_> {
         release: Release,
         solicited: bool,
     ) {
+        if let Err((status, _)) = outcome {
+            let (failed, flushed) = match release {
+                Release::Sends(_) => (Counter::FailedSends, Counter::FlushedSends),
+                _ => (Counter::FailedReceives, Counter::FlushedReceives),
+            };
+            self.note(failed);
+            if status == Status::WR_FLUSH_ERR {
+                self.note(flushed);
+            }
+        }
         let completion = match outcome {
             Ok(mut success) => {
                 success.timestamp = self.core.timestamp(self.io, cq);

@@ -41,6 +41,7 @@ pub(crate) use far_end::Effect;
 pub(crate) use target::{TargetChange, Turn};
 pub(crate) use timers::Timer;
 
+use super::Counter;
 use super::cause::{Refusal, Why};
 use super::domain::Object;
 use super::memory::Data;
@@ -268,6 +269,10 @@ impl Engine<'_> {
             data,
             origin,
         });
+    }
+
+    fn note(&mut self, counter: Counter) {
+        self.io.incidents.push((self.core.id, counter));
     }
 
     fn raise(&mut self, kind: EventKind, why: Option<Why>) {

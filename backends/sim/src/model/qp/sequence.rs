@@ -8,6 +8,7 @@ use super::Engine;
 use super::claim::Claimed;
 use super::execute::{Done, Fault, Message, Stop};
 use super::respond::Pending;
+use crate::model::Counter;
 use crate::model::Why;
 use crate::model::memory::Data;
 use crate::model::packet::{Operation, Origin, Request, Response, packet_count};
@@ -83,6 +84,7 @@ impl Engine<'_> {
             return Err(Why::Failing { qpn: self.qp.qpn });
         }
         if psn.is_before(expected) {
+            self.note(Counter::Duplicates);
             return self.repeat(psn, request);
         }
         if psn != expected {
