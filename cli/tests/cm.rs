@@ -62,3 +62,12 @@ cases! {
         bad_and_unmodelled_calls_are_refused,
     }
 }
+
+#[test]
+fn a_loopback_bind_has_a_device_unless_that_is_a_choice() {
+    let program = support::compile("cm/endpoints.c");
+    for devices in ["1", "2"] {
+        let case = "a_loopback_bind_has_a_device_unless_that_is_a_choice";
+        support::run(&["--devices", devices], &program, &[case]).succeeds();
+    }
+}

@@ -80,6 +80,23 @@ static void a_child_cannot_touch_its_parents_ids(void)
 	CHECK_EQ(query(id->qp).qp_state, IBV_QPS_INIT);
 }
 
+/* It runs with one device, and with two. */
+static void a_loopback_bind_has_a_device_unless_that_is_a_choice(void)
+{
+	struct rdma_cm_id *server = new_id(new_channel(), RDMA_PS_TCP);
+	struct rdma_cm_id *asker = new_id(new_channel(), RDMA_PS_TCP);
+	int devices;
+	struct ibv_context *first = MUST(rdma_get_devices(&devices))[0];
+
+	OK(rdma_bind_addr(server, address("127.0.0.1", htons(7000))));
+	CHECK(server->verbs == first);
+	OK(rdma_bind_addr(asker, address("127.0.0.1", 0)));
+	CHECK(asker->verbs == (devices == 1 ? first : NULL));
+	OK(rdma_resolve_addr(asker, NULL, address("127.0.0.1", htons(7000)), TIMEOUT_MS));
+	expect(asker, RDMA_CM_EVENT_ADDR_RESOLVED);
+	CHECK(asker->verbs == first);
+}
+
 static void a_killed_peer_disconnects(void)
 {
 	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP, "0.0.0.0"), *id;
@@ -218,6 +235,7 @@ int main(int argc, char **argv)
 	return RUN_CASE(argc, argv,
 			CASE(endpoints_connect_across_a_fork),
 			CASE(a_child_cannot_touch_its_parents_ids),
+			CASE(a_loopback_bind_has_a_device_unless_that_is_a_choice),
 			CASE(a_killed_peer_disconnects),
 			CASE(a_synchronous_id_turns_events_into_errors),
 			CASE(getaddrinfo_follows_its_hints),

@@ -67,10 +67,12 @@ impl Engine<'_, '_> {
         self.id.check_state(State::Idle)?;
         check_scope(local)?;
         let ip = local.ip();
-        let interface =
-            self.io.subnet.interfaces().into_iter().find(|own| {
-                own.ip() == ip || (ip.is_loopback() && self.io.subnet.defaults_to_first())
-            });
+        let all = self.io.subnet.interfaces();
+        // Without a port number, a bind may only ask whose the address is. Among several devices,
+        // Linux's answer of none must stand, or the others would be passed over.
+        let is_a_choice = local.port() == 0 && all.iter().any(|own| own.port != all[0].port);
+        let takes_first = ip.is_loopback() && self.io.subnet.defaults_to_first() && !is_a_choice;
+        let interface = all.into_iter().find(|own| own.ip() == ip || takes_first);
         if interface.is_none() && !is_wildcard(ip) {
             return Err(Refusal::NotOurs { ip }.into());
         }
