@@ -2,8 +2,8 @@
 
 use verbsim::sim::{Fabric, Profile};
 use verbsim::{
-    Arm, AtomicCap, DeviceCaps, Gid, GidType, Lid, Limits, MigState, Need, Opcode, QpFlags,
-    SendOps, SrqChange, WindowType,
+    Arm, AtomicCap, CqConfig, DeviceCaps, Gid, GidType, Lid, Limits, MigState, Need, Opcode, Qp,
+    QpFlags, SendOps, SrqChange, WindowType,
 };
 
 use crate::support::*;
@@ -27,6 +27,28 @@ fn mlx5_says_enomem_for_a_misshapen_send() {
         ])
     });
     assert_eq!(refusals, [[Errno::EINVAL; 2], [Errno::ENOMEM; 2]]);
+}
+
+#[test]
+fn mlx5_announces_what_came_before_the_arming_once() {
+    let events = both(|net| {
+        let channel = net.host(1)?.create_channel()?;
+        let cq = net.host(1)?.create_cq(CqConfig::new(16).channel(&channel))?;
+        let (client, server) = (net.peer(0, &rc())?, net.peer(1, &rc().recv_cq(&cq))?);
+        Qp::connect_pair(&client.qp, &server.qp)?;
+        let deliver = |request: Wr| {
+            server.qp.post_recv(empty_recv(0))?;
+            client.qp.post(request)?;
+            client.cq.wait()?.success()
+        };
+        let fires = |arm| cq.arm(arm).and_then(|()| channel.try_next()).map(|tag| tag.is_some());
+        deliver(empty_send(0).solicited())?;
+        deliver(empty_send(0))?;
+        cq.wait()?;
+        // Only the entry that was not solicited is left.
+        Ok([fires(Arm::Solicited)?, fires(Arm::Any)?, fires(Arm::Any)?])
+    });
+    assert_eq!(events, [[false; 3], [false, true, false]]);
 }
 
 #[test]

@@ -38,6 +38,12 @@ def cases() -> Iterator[Case]:
     for source in (DEBIAN, NEWER):
         for profile in PROFILES:
             yield from _fallbacks(source, profile)
+        # It arms a CQ and sleeps with no further poll, which is safe only on a ConnectX.
+        for profile in ("mlx5-roce", "mlx5-ib"):
+            for transport, selection in TRANSPORTS.items():
+                name = f"ucx_perftest -t tag_lat -E sleep, over {transport}"
+                variables, test = f"UCX_TLS={selection}", "tag_lat -E sleep"
+                yield _perftest(name, source, profile, variables, test, 8, quick=False)
         for profile in ("roce", "ib", "rxe"):
             quick = source is DEBIAN and profile == "roce"
             for transport, selection in TRANSPORTS.items():

@@ -340,7 +340,7 @@ unsafe impl Verbs for SimContext {
     unsafe fn req_notify_cq(&self, cq: CqHandle, arm: Arm) -> Result<()> {
         self.call("req_notify_cq", |world| {
             world.expect_sleep();
-            self.nic(world).req_notify_cq(cq, arm)
+            world.nics[self.nic as usize].req_notify_cq(&mut world.io, cq, arm)
         })
     }
 

@@ -46,12 +46,24 @@ pub(super) struct Cq {
     tag: Tag,
     channel: Option<ChannelHandle>,
     armed: Option<Arm>,
+    /// How many entries have come since the last notification.
+    unannounced: usize,
+    /// How many of those have come since the last that was solicited or failed, if one was.
+    since_urgent: Option<usize>,
     overran: bool,
 }
 
 impl Cq {
     pub fn is_ready(&self) -> bool {
         self.overran || !self.entries.is_empty()
+    }
+
+    /// Whether it still holds an unannounced entry of the kind that `arm` waits for.
+    fn has_missed(&self, arm: Arm) -> bool {
+        match arm {
+            Arm::Any => self.unannounced > 0 && !self.entries.is_empty(),
+            _ => self.since_urgent.is_some_and(|newer| newer < self.entries.len()),
+        }
     }
 }
 
@@ -95,12 +107,22 @@ impl Core {
             io.ready.push((self.id, Queue::Cq(handle)));
         }
         cq.entries.push_back(entry);
-        let fired = cq.armed.take_if(|arm| *arm == Arm::Any || urgent).is_some();
-        if let Some(channel) = cq.channel.filter(|_| fired) {
+        cq.unannounced = cq.unannounced.saturating_add(1);
+        cq.since_urgent =
+            if urgent { Some(0) } else { cq.since_urgent.map(|newer| newer.saturating_add(1)) };
+        if cq.armed.is_some_and(|arm| arm == Arm::Any || urgent) {
+            self.notify(io, handle);
+        }
+        true
+    }
+
+    fn notify(&mut self, io: &mut Io, handle: CqHandle) {
+        let cq = &mut self.cqs[handle];
+        (cq.armed, cq.unannounced, cq.since_urgent) = (None, 0, None);
+        if let Some(channel) = cq.channel {
             self.channels[channel].events.push_back(handle);
             io.ready.push((self.id, Queue::Channel(channel)));
         }
-        true
     }
 
     fn overrun(&mut self, io: &mut Io, handle: CqHandle) {
@@ -166,6 +188,8 @@ impl Nic {
             tag: init.tag,
             channel: init.channel,
             armed: None,
+            unannounced: 0,
+            since_urgent: None,
             overran: false,
         }))
     }
@@ -201,14 +225,17 @@ impl Nic {
         Ok(())
     }
 
-    pub fn req_notify_cq(&mut self, cq: CqHandle, arm: Arm) -> Result<()> {
+    pub fn req_notify_cq(&mut self, io: &mut Io, handle: CqHandle, arm: Arm) -> Result<()> {
         if arm == Arm::Solicited && !self.core.profile.verbs.solicited_events {
             return Err(Refusal::Unsupported { what: "solicited events" }.into());
         }
-        let cq = self.core.cqs.get_mut(cq)?;
+        let cq = self.core.cqs.get_mut(handle)?;
         // Asking for less does not take back having asked for more.
         if cq.armed != Some(Arm::Any) {
             cq.armed = Some(arm);
+        }
+        if self.core.profile.quirks.arming_sees_missed_entries && cq.has_missed(arm) {
+            self.core.notify(io, handle);
         }
         Ok(())
     }

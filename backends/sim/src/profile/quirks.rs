@@ -72,6 +72,8 @@ pub(crate) struct Quirks {
     pub reports_headers_as_sl: bool,
     /// A failure has its opcode, and EFA's own status as its `vendor_err`.
     pub describes_failures: bool,
+    /// Arming a CQ fires at once for an entry that has been neither polled nor announced.
+    pub arming_sees_missed_entries: bool,
     /// A responder raises `COMM_EST`, and an event when it refuses a request.
     pub has_responder_events: bool,
     pub receive_too_small: Status,
@@ -116,6 +118,7 @@ impl Quirks {
         reports_grh: true,
         reports_headers_as_sl: true,
         describes_failures: false,
+        arming_sees_missed_entries: false,
         has_responder_events: true,
         receive_too_small: Status::LOC_LEN_ERR,
         receive_bad_key: Status::LOC_PROT_ERR,
@@ -138,6 +141,7 @@ impl Quirks {
         copies_ah_at_post: true,
         atomic_length: AtomicLength::CountsAsEight,
         long_datagram_fails_receive: true,
+        arming_sees_missed_entries: true,
         bound_region_errno: None,
         ..Self::STRICT
     };
