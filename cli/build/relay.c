@@ -16,10 +16,13 @@ static function targets[SLOTS];
 
 EACH_SLOT(DEFINE)
 
+extern void __tsan_init(void) __attribute__((weak));
+
+/* Null in a process without ThreadSanitizer. */
 function verbsim_relay(unsigned long slot, function target)
 {
 	static const function relays[SLOTS] = { EACH_SLOT(NAME) };
-	if (slot >= SLOTS)
+	if (slot >= SLOTS || !__tsan_init)
 		return 0;
 	targets[slot] = target;
 	return relays[slot];

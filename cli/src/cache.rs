@@ -1,6 +1,7 @@
 //! The libraries that the command carries, and the private directory that they are unpacked into.
 
 use std::fs::{self, DirBuilder, Metadata, Permissions};
+use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -42,6 +43,17 @@ pub fn unpack() -> Result<PathBuf, String> {
     ))
 }
 
+/// Keeps `bytes` beside the libraries, in a file that is named by their hash.
+pub fn store(directory: &Path, stem: &str, bytes: &[u8]) -> Result<PathBuf, String> {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    let path = directory.join(format!("{stem}-{:016x}", hasher.finish()));
+    match restore(directory, &path, bytes) {
+        Ok(()) => Ok(path),
+        Err(error) => Err(format!("cannot write {}: {error}", path.display())),
+    }
+}
+
 /// Where the cache may go, best first: a directory, and the cache's name in it.
 fn places() -> impl Iterator<Item = (PathBuf, String)> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|p| p.is_absolute());
@@ -66,10 +78,7 @@ fn unpack_under(base: &Path, name: &str) -> io::Result<PathBuf> {
         return Err(io::Error::other("it is mounted noexec"));
     }
     for (name, bytes) in FILES {
-        let path = directory.join(name);
-        if !fs::symlink_metadata(&path).is_ok_and(|found| is_intact(&found, bytes)) {
-            write_atomically(&directory, &path, bytes)?;
-        }
+        restore(&directory, &directory.join(name), bytes)?;
     }
     Ok(directory)
 }
@@ -126,7 +135,10 @@ fn is_intact(found: &Metadata, bytes: &[u8]) -> bool {
 }
 
 /// Runs that race each other, and programs that have the old file loaded, see only whole files.
-fn write_atomically(directory: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn restore(directory: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    if fs::symlink_metadata(path).is_ok_and(|found| is_intact(&found, bytes)) {
+        return Ok(());
+    }
     let mut temporary = tempfile::NamedTempFile::new_in(directory)?;
     let file = temporary.as_file_mut();
     file.write_all(bytes)?;

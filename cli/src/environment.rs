@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::cache;
+use crate::{cache, suppressions};
 
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -12,7 +12,7 @@ pub type Variables = Vec<(OsString, OsString)>;
 const ANY_LINK_ORDER: &str = "verify_asan_link_order=0";
 
 /// Adds the libraries in `directory`, in place of those of an enclosing run.
-pub fn with_libraries(mut variables: Variables, directory: &Path) -> Variables {
+pub fn with_libraries(mut variables: Variables, directory: &Path) -> Result<Variables, String> {
     // Only a preloaded library beats a program's DT_RPATH. The user's own stay in front.
     let mut preloads = entries(&variables, "LD_PRELOAD", b": ");
     preloads.retain(|file| !Path::new(file).parent().is_some_and(cache::is_ours));
@@ -36,7 +36,10 @@ pub fn with_libraries(mut variables: Variables, directory: &Path) -> Variables {
     for (name, list) in lists {
         set(&mut variables, name, list.join(OsStr::new(":")));
     }
-    variables
+    let tsan_options = value_of(&variables, "TSAN_OPTIONS").unwrap_or_default();
+    let tsan_options = suppressions::added_to(tsan_options, directory)?;
+    set(&mut variables, "TSAN_OPTIONS", tsan_options);
+    Ok(variables)
 }
 
 pub fn set(variables: &mut Variables, name: &str, value: OsString) {
@@ -44,10 +47,13 @@ pub fn set(variables: &mut Variables, name: &str, value: OsString) {
     variables.push((name.into(), value));
 }
 
+fn value_of<'a>(variables: &'a Variables, name: &str) -> Option<&'a OsStr> {
+    variables.iter().find(|(other, value)| other == name && !value.is_empty()).map(|(_, it)| &**it)
+}
+
 /// An empty variable has no entries: an empty entry in a search path is the working directory.
 fn entries(variables: &Variables, name: &str, separators: &[u8]) -> Vec<OsString> {
-    let found = variables.iter().find(|(other, value)| other == name && !value.is_empty());
-    let Some((_, value)) = found else { return Vec::new() };
+    let Some(value) = value_of(variables, name) else { return Vec::new() };
     let parts = value.as_bytes().split(|byte| separators.contains(byte));
     parts.map(|part| OsStr::from_bytes(part).into()).collect()
 }

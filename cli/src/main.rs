@@ -5,6 +5,7 @@ mod environment;
 mod exec;
 mod init;
 mod options;
+mod suppressions;
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -47,10 +48,11 @@ fn obey() -> Result<(), Failure> {
 
 fn run(request: &Run) -> Result<Infallible, Failure> {
     let libraries = cache::unpack().map_err(Failure::own)?;
+    let mut variables = environment::with_libraries(std::env::vars_os().collect(), &libraries)
+        .map_err(Failure::own)?;
     init::step_aside().map_err(|error| Failure::own(format!("cannot fork: {error}")))?;
     let ticket = verbsim_shm::enter(request.fabric.as_deref(), request.settings.as_ref())
         .map_err(Failure::own)?;
-    let mut variables = environment::with_libraries(std::env::vars_os().collect(), &libraries);
     let (name, value) = ticket.variable();
     environment::set(&mut variables, name, value.into());
 

@@ -1,7 +1,8 @@
 //! ThreadSanitizer, which sees the library's allocations and none of its locks, and would report races.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Next;
 
 /// The hooked calls by which it learns that a socket has ordered two of the program's threads. Each has
 /// a slot in `cli/build/relay.c`.
@@ -20,27 +21,20 @@ const ORDERING: [&CStr; 12] = [
     c"recvmmsg",
 ];
 
-static IGNORES_US: AtomicBool = AtomicBool::new(false);
-
-/// It asks before any constructor runs.
+/// `verbsim run` says the same in `TSAN_OPTIONS`, since a definition in the executable beats this one.
+/// This serves a child for which that variable is replaced.
 #[unsafe(export_name = "verbsim_hook___tsan_default_suppressions")]
 extern "C" fn suppressions() -> *const c_char {
-    IGNORES_US.store(true, Ordering::Relaxed);
     c"called_from_lib:libverbsim.so\n".as_ptr()
 }
 
 /// A function in another library that calls `next`, if that is a call which it must not ignore.
 pub fn relay(name: &CStr, next: *mut c_void) -> Option<*mut c_void> {
     type Relay = unsafe extern "C" fn(usize, *mut c_void) -> *mut c_void;
-    let is_needed = IGNORES_US.load(Ordering::Relaxed) && !next.is_null();
-    let slot = ORDERING.iter().position(|&it| is_needed && it == name)?;
+    let slot = ORDERING.iter().position(|&it| it == name && !next.is_null())?;
+    let relay = Next::new(c"verbsim_relay").first();
     // SAFETY: the function has this type, and only stores the address.
     unsafe {
-        let relay = libc::dlsym(libc::RTLD_DEFAULT, c"verbsim_relay".as_ptr());
-        if relay.is_null() {
-            // The program must not find our error.
-            libc::dlerror();
-        }
         let relay = std::mem::transmute::<*mut c_void, Option<Relay>>(relay)?;
         Some(relay(slot, next)).filter(|relay| !relay.is_null())
     }

@@ -114,7 +114,7 @@ fn first_runs_can_race() {
         [(); 8].map(|()| scope.spawn(|| places.unpack())).map(|run| run.join().unwrap())
     });
     assert!(directories.iter().all(|directory| *directory == directories[0]));
-    assert_eq!(fs::read_dir(&directories[0]).unwrap().count(), 9);
+    assert_eq!(fs::read_dir(&directories[0]).unwrap().count(), 10);
 }
 
 #[test]

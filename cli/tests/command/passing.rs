@@ -71,6 +71,30 @@ fn the_users_entries_stay_and_nested_runs_add_nothing() {
 }
 
 #[test]
+fn thread_sanitizer_gets_the_users_suppressions_with_ours() {
+    const OURS: &str = "called_from_lib:libverbsim.so\n";
+    let options = |given: &str, wrapper: &[&str]| {
+        let mut command = support::command(&[], "env", wrapper);
+        command.args(["printenv", "TSAN_OPTIONS"]).env("TSAN_OPTIONS", given);
+        support::finish(&mut command).succeeds().stdout
+    };
+    let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/the user's: suppressions");
+    std::fs::write(file, "race:theirs").unwrap();
+    for (given, theirs) in [
+        (String::new(), ""),
+        ("log_path='a suppressions=b',print_suppressions=1".into(), ""),
+        (format!("suppressions=earlier suppressions=\"{file}\",verbosity=0"), "race:theirs"),
+    ] {
+        let once = options(&given, &[]);
+        assert!(once.contains(&given), "{once}");
+        let ours = once.rsplit('"').nth(1).unwrap();
+        assert_eq!(std::fs::read_to_string(ours).unwrap(), format!("{OURS}{theirs}"));
+        assert_eq!(options(&given, &[VERBSIM, "run"]), once);
+    }
+    assert_eq!(options("suppressions=absent", &[]), "suppressions=absent\n");
+}
+
+#[test]
 fn an_empty_search_path_does_not_become_the_working_directory() {
     let found = lists(support::command(&[], "printenv", &[]), [""; 3]);
     assert!(found[1].starts_with('/') && !found[1].contains(':'), "{found:?}");
