@@ -49,6 +49,7 @@ cases! {
         addresses_are_filtered_as_the_kernel_would,
         each_interface_has_its_routes,
         a_lookup_finds_the_way,
+        links_have_kinds_and_statistics,
         changes_are_refused,
         rdma_devices_are_those_of_verbs,
         an_rdma_socket_is_no_routing_socket,
@@ -61,6 +62,7 @@ cases! {
         an_unread_answer_ends_with_its_socket,
         a_duplicate_is_known_by_its_address,
         a_child_may_ask_whatever_its_parent_was_doing,
+        a_child_may_read_what_its_parent_asked_for,
         malformed_requests_do_no_harm,
     }
     traffic {
@@ -73,6 +75,10 @@ cases! {
         an_address_that_no_port_has_is_refused,
         a_socket_can_be_bound_to_an_interface,
         groups_are_joined_by_address_or_by_index,
+        a_group_is_joined_and_left_on_each_interface,
+        a_refused_socket_has_no_address,
+        an_error_names_the_port_that_sent_it,
+        a_scope_may_name_an_interface,
     }
     bystander {
         waits_and_sends_can_be_cancelled,
@@ -99,11 +105,25 @@ fn lists_and_addresses_stay_within_their_memory() {
 }
 
 #[test]
-fn thread_sanitizer_still_sees_what_a_socket_orders() {
-    let program = compile("bystander", &["-fsanitize=thread"]);
-    // It needs a known layout.
-    run(&[], "setarch", &["-R", program.to_str().unwrap(), "a_socket_orders_two_threads"])
-        .succeeds();
+fn thread_sanitizer_finds_only_the_programs_races() {
+    let theirs = concat!(env!("CARGO_TARGET_TMPDIR"), "/network-suppressions");
+    std::fs::write(theirs, "race:hand_over").unwrap();
+    for way in ["-DPLAIN", "-static-libtsan", "-DOWN_SUPPRESSIONS"] {
+        let program = compile("sanitized", &["-fsanitize=thread", way]);
+        let run = |case, options: &str| {
+            // It needs a known layout.
+            let arguments = ["-R", program.to_str().unwrap(), case];
+            support::finish(
+                support::command(&[], "setarch", &arguments).env("TSAN_OPTIONS", options),
+            )
+        };
+        let options = format!("suppressions='{theirs}'");
+        run("threads_ask_at_once", "").succeeds();
+        run("threads_ask_at_once", &options).succeeds();
+        run("a_socket_orders_two_threads", "").succeeds();
+        run("two_threads_race", "").complains("data race");
+        run("two_threads_race", &options).succeeds();
+    }
 }
 
 /// Runs a script under `verbsim run`, in a network namespace that has only loopback and what `set_up` adds.
@@ -139,6 +159,31 @@ fn rdma_names_the_interfaces_that_ip_describes() {
     {
         in_namespace("", &format!("! {refused}")).succeeds().complains("Operation not supported");
     }
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn lookups_are_answered_as_for_a_real_interface() {
+    let veth = |name, address| {
+        format!(
+            "ip link add {name} type veth peer name {name}p; ip addr add {address}/24 dev {name}
+            ip link set {name} up; ip link set {name}p up"
+        )
+    };
+    let mut script = String::new();
+    for to in ["10.9.0.1", "10.9.0.7", "10.8.0.1", "224.1.1.1", "255.255.255.255", "198.19.10.9"] {
+        for way in ["from 198.19.10.1", "oif ensim0", "oif ensim0 from 198.19.10.1"] {
+            // Whether a link is down yet depends on timing.
+            script += &format!(
+                "for it in '' fibmatch; do ip route get $it {to} {way} 2>&1 | sed 's/linkdown //'; done\n"
+            );
+        }
+    }
+    let other = veth("v0", "10.9.0.1");
+    let simulated = in_namespace(&other, &script).succeeds().prints("10.8.0.1 dev ensim0 src");
+    let both = format!("{other}\n{}", veth("ensim0", "198.19.10.1"));
+    let real = in_namespace(&both, &format!("unset LD_PRELOAD\n{script}")).succeeds();
+    assert_eq!(simulated.stdout, real.stdout);
 }
 
 #[test]

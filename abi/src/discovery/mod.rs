@@ -96,9 +96,13 @@ pub(crate) fn fail<T: Failure>(errno: c_int) -> T {
     T::FAILED
 }
 
+fn errno() -> c_int {
+    std::io::Error::last_os_error().raw_os_error().unwrap_or_default()
+}
+
 /// Does a hook's own work. It leaves `errno` alone, cannot be cancelled, and gives `None` if it panics.
 fn quietly<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
-    let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or_default();
+    let errno = errno();
     let done = guard(|| Ok(work()));
     set_errno(Errno(errno));
     done.ok()?

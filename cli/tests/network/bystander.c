@@ -7,14 +7,6 @@
 
 #include "netlink.h"
 
-static int listener(const char *ip)
-{
-	int fd = open_socket(AF_INET, SOCK_STREAM, 0);
-	union address address = address_of(ip, 0);
-	CHECK(!bind(fd, &address.any, sizeof(address)) && !listen(fd, 1));
-	return fd;
-}
-
 enum call { RECV, RECV_CHK, RECVFROM, RECVFROM_CHK, RECVMSG, RECVMMSG, ACCEPT, ACCEPT4 };
 
 struct wait {
@@ -180,7 +172,6 @@ static void bad_arguments_get_the_kernels_errors(void)
 static int allocations;
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t);
 
-#ifndef __SANITIZE_THREAD__
 void *malloc(size_t size)
 {
 	allocations++;
@@ -192,7 +183,6 @@ void *calloc(size_t count, size_t size)
 	allocations++;
 	return __libc_calloc(count, size);
 }
-#endif
 
 /* So they are as safe in a signal handler, or after a `clone`, as they were. */
 static void other_calls_neither_allocate_nor_set_errno(void)
@@ -218,35 +208,10 @@ static void other_calls_neither_allocate_nor_set_errno(void)
 	CHECK(allocations > 0);
 }
 
-static int handed_over;
-
-static void *hand_over(void *fd)
-{
-	handed_over = 1;
-	CHECK_EQ(send(*(int *)fd, "x", 1, 0), 1);
-	return NULL;
-}
-
-/* ThreadSanitizer reports a race unless it sees the calls. */
-static void a_socket_orders_two_threads(void)
-{
-	union address address;
-	socklen_t len = sizeof(address);
-	int passive = listener("127.0.0.1"), client = open_socket(AF_INET, SOCK_STREAM, 0);
-	CHECK(!getsockname(passive, &address.any, &len) && !connect(client, &address.any, len));
-	int server = accept(passive, &address.any, &len);
-	pthread_t thread;
-	CHECK_EQ(pthread_create(&thread, NULL, hand_over, &client), 0);
-	CHECK_EQ(recv(server, &(char){ 0 }, 1, 0), 1);
-	CHECK_EQ(handed_over, 1);
-	CHECK_EQ(pthread_join(thread, NULL), 0);
-}
-
 int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv, CASE(waits_and_sends_can_be_cancelled),
 			CASE(waits_can_be_interrupted),
 			CASE(bad_arguments_get_the_kernels_errors),
-			CASE(other_calls_neither_allocate_nor_set_errno),
-			CASE(a_socket_orders_two_threads));
+			CASE(other_calls_neither_allocate_nor_set_errno));
 }

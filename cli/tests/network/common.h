@@ -77,6 +77,14 @@ static inline int open_socket(int family, int type, int protocol)
 	return fd;
 }
 
+static inline int listener(const char *ip)
+{
+	int fd = open_socket(AF_INET, SOCK_STREAM, 0);
+	union address address = address_of(ip, 0);
+	CHECK(!bind(fd, &address.any, sizeof(address)) && !listen(fd, 1));
+	return fd;
+}
+
 static inline bool is_readable(int fd)
 {
 	return poll(&(struct pollfd){ fd, POLLIN }, 1, 0) == 1;

@@ -183,6 +183,20 @@ static void a_child_may_ask_whatever_its_parent_was_doing(void)
 	}
 }
 
+static void a_child_may_read_what_its_parent_asked_for(void)
+{
+	int fd = route_socket(), status;
+	submit(fd, link_request(NLM_F_DUMP, 0));
+	pid_t child = fork();
+	if (!child) {
+		struct answer links = read_answer(fd);
+		CHECK_STR(link_name(links.messages[links.count - 1]), "ensim3");
+		_exit(0);
+	}
+	CHECK(waitpid(child, &status, 0) == child && status == 0);
+	CHECK_EQ(exchange(fd, with_u32(link_request(NLM_F_DUMP, 0), IFLA_MASTER, 1)).count, 0);
+}
+
 /* Whatever is cut off or garbled, the send succeeds and the socket stays usable. */
 static void malformed_requests_do_no_harm(void)
 {
@@ -217,5 +231,6 @@ int main(int argc, char **argv)
 			CASE(an_unread_answer_ends_with_its_socket),
 			CASE(a_duplicate_is_known_by_its_address),
 			CASE(a_child_may_ask_whatever_its_parent_was_doing),
+			CASE(a_child_may_read_what_its_parent_asked_for),
 			CASE(malformed_requests_do_no_harm));
 }

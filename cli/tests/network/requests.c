@@ -44,6 +44,27 @@ static void links_come_in_dumps_by_name_and_by_index(void)
 	CHECK_EQ(exchange(fd, with_u32(link_request(NLM_F_DUMP, 0), IFLA_MASTER, 1)).count, 0);
 }
 
+static void links_have_kinds_and_statistics(void)
+{
+	int fd = route_socket();
+	struct { struct rtattr header; char name[8]; } kind = { { RTA_LENGTH(6), IFLA_INFO_KIND }, "ipoib" };
+	struct answer all = exchange(fd, with(link_request(NLM_F_DUMP, 0), IFLA_LINKINFO, &kind, sizeof(kind)));
+	/* A kernel that does not know the kind gives all of its own. */
+	int ours = 0;
+	for (int at = 0; at < all.count; at++)
+		ours += !!strstr(link_name(all.messages[at]), "sim");
+	CHECK_EQ(ours, 1);
+	struct nlmsghdr *last = all.messages[all.count - 1];
+	CHECK_STR(link_name(last), "ibsim1");
+	CHECK_EQ(memcmp(MUST(attribute(last, LINK, IFLA_LINKINFO)), &kind, sizeof(kind)), 0);
+
+	struct request request = REQUEST(RTM_GETSTATS, NLM_F_ACK, if_stats_msg, .ifindex = 32003,
+					 .filter_mask = IFLA_STATS_FILTER_BIT(IFLA_STATS_LINK_64));
+	struct nlmsghdr *one = only_message(exchange(fd, request));
+	CHECK_EQ(((struct if_stats_msg *)NLMSG_DATA(one))->ifindex, 32003);
+	CHECK_EQ(VALUE(uint64_t, one, sizeof(struct if_stats_msg), IFLA_STATS_LINK_64), 0);
+}
+
 /* How many of an answer's addresses are this interface's. */
 static int addresses_of(struct answer answer, const struct interface *it)
 {
@@ -133,7 +154,10 @@ static void a_lookup_finds_the_way(void)
 	CHECK_EQ(VALUE(uint32_t, only_message(own), ROUTE, RTA_PREFSRC), inet_addr(SECOND));
 	CHECK_EQ(routes_through(exchange(fd, way_to(VACANT)), 32000, RTN_UNICAST), 1);
 	CHECK_EQ(routes_through(exchange(fd, with_u32(way_to(FIRST), RTA_OIF, 32003)), 32003, RTN_UNICAST), 1);
-	CHECK_EQ(exchange(fd, with_u32(way_to(FIRST), RTA_OIF, 32001)).error, ENETUNREACH);
+	struct request elsewhere = with_u32(way_to(FIRST), RTA_OIF, 32001);
+	CHECK_EQ(routes_through(exchange(fd, elsewhere), 32001, RTN_UNICAST), 1);
+	((struct rtmsg *)elsewhere.body)->rtm_flags = RTM_F_FIB_MATCH;
+	CHECK_EQ(exchange(fd, elsewhere).error, EHOSTUNREACH);
 	CHECK_EQ(routes_through(exchange(fd, way_to("127.0.0.1")), 1, RTN_LOCAL), 1);
 }
 
@@ -143,6 +167,8 @@ static void changes_are_refused(void)
 		REQUEST(RTM_SETLINK, 0, ifinfomsg, .ifi_index = 32000, .ifi_change = IFF_UP),
 		with(REQUEST(RTM_DELLINK, NLM_F_ACK, ifinfomsg, 0), IFLA_IFNAME, "ibsim1", 7),
 		REQUEST(RTM_NEWADDR, NLM_F_CREATE, ifaddrmsg, AF_INET, .ifa_index = 32000),
+		REQUEST(RTM_NEWTFILTER, NLM_F_CREATE, tcmsg, .tcm_ifindex = 32000),
+		REQUEST(RTM_DELTCLASS, 0, tcmsg, .tcm_ifindex = 32001),
 		with_u32(REQUEST(RTM_NEWROUTE, NLM_F_CREATE, rtmsg, AF_INET), RTA_OIF, 32003),
 	};
 	int fd = route_socket();
@@ -229,6 +255,7 @@ static void an_rdma_socket_is_no_routing_socket(void)
 int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv, CASE(links_come_in_dumps_by_name_and_by_index),
+			CASE(links_have_kinds_and_statistics),
 			CASE(addresses_are_filtered_as_the_kernel_would),
 			CASE(each_interface_has_its_routes), CASE(a_lookup_finds_the_way),
 			CASE(changes_are_refused), CASE(rdma_devices_are_those_of_verbs),

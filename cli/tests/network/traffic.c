@@ -1,5 +1,9 @@
 /* TCP and UDP on the ports' addresses. */
+#include <netdb.h>
+
 #include "common.h"
+
+#include <linux/errqueue.h>
 
 #define MAPPED(ip) "::ffff:" ip
 #define GROUP "239.1.2.3"
@@ -251,6 +255,89 @@ static void groups_are_joined_by_address_or_by_index(void)
 	}
 }
 
+/* Joins or leaves in one of six ways. The last two are IPv6's. */
+static int change_group(int fd, int way, bool joins, int index, const char *ip)
+{
+	struct in_addr group = { inet_addr(GROUP) }, own = { inet_addr(ip) }, source = { inet_addr(FIRST) };
+	union address group6 = address_of("ff02::fb", 0);
+	struct group_req any = { index };
+	*(union address *)&any.gr_group = way < 4 ? address_of(GROUP, 0) : group6;
+	const struct { int join, leave; void *value; socklen_t len; } ways[] = {
+		{ IP_ADD_MEMBERSHIP, IP_DROP_MEMBERSHIP, &(struct ip_mreq){ group, own }, 8 },
+		{ IP_ADD_MEMBERSHIP, IP_DROP_MEMBERSHIP, &(struct ip_mreqn){ group, { 0 }, index }, 12 },
+		{ MCAST_JOIN_GROUP, MCAST_LEAVE_GROUP, &any, sizeof(any) },
+		{ IP_ADD_SOURCE_MEMBERSHIP, IP_DROP_SOURCE_MEMBERSHIP,
+		  &(struct ip_mreq_source){ group, own, source }, 12 },
+		{ IPV6_JOIN_GROUP, IPV6_LEAVE_GROUP, &(struct ipv6_mreq){ group6.v6.sin6_addr, index }, 20 },
+		{ MCAST_JOIN_GROUP, MCAST_LEAVE_GROUP, &any, sizeof(any) },
+	}, *it = &ways[way];
+	return setsockopt(fd, way < 4 ? IPPROTO_IP : IPPROTO_IPV6, joins ? it->join : it->leave, it->value, it->len);
+}
+
+static void a_group_is_joined_and_left_on_each_interface(void)
+{
+	const int indexes[] = { 1, 32000, 32003 };
+	const char *ips[] = { "127.0.0.1", FIRST, SECOND };
+	int sender = bound(FIRST, SOCK_DGRAM);
+	SET_OPTION(sender, IPPROTO_IP, IP_MULTICAST_TTL, 0);
+#define CHANGE(joins, nth) change_group(fd, way, joins, indexes[(nth) % 3], ips[(nth) % 3])
+	for (int way = 0; way < 6; way++) {
+		int fd = bound(way < 4 ? GROUP : "::", SOCK_DGRAM);
+		/* Each round needs the last one to have left the kernel's group. */
+		for (int order = 0; order < 9; order++) {
+			for (int nth = order / 3; nth < order / 3 + 3; nth++) {
+				CHECK_EQ(CHANGE(true, nth), 0);
+				CHECK_FAILS(CHANGE(true, nth), -1, way == 3 ? EADDRNOTAVAIL : EADDRINUSE);
+			}
+			for (int nth = order; nth < order + 3; nth++) {
+				if (way < 4) {
+					CHECK_EQ(send_to(sender, at(GROUP, fd)), 1);
+					CHECK_SENDER(fd, FIRST);
+				}
+				CHECK_EQ(CHANGE(false, nth), 0);
+				CHECK_EQ(CHANGE(false, nth), -1);
+			}
+		}
+		close(fd);
+	}
+}
+
+static void a_refused_socket_has_no_address(void)
+{
+	const char *ips[][3] = { { "0.0.0.0", FIRST, SECOND }, { "::", MAPPED(FIRST), MAPPED(SECOND) } };
+	for (int round = 0; round < 2; round++) {
+		const char *any = ips[round][0], *first = ips[round][1], *second = ips[round][2];
+		int server = bound(SECOND, SOCK_STREAM), client = socket_for(any, SOCK_STREAM);
+		CHECK_FAILS(connect_to(client, at(first, server)), -1, ECONNREFUSED);
+		CHECK_STR(text_of(END(getsockname, client)), any);
+		CHECK_EQ(connect_to(client, at(second, server)), 0);
+		CHECK_STR(text_of(END(getsockname, client)), second);
+	}
+}
+
+static void an_error_names_the_port_that_sent_it(void)
+{
+	int other = bound(SECOND, SOCK_DGRAM), fd = socket_for(FIRST, SOCK_DGRAM);
+	SET_OPTION(fd, IPPROTO_IP, IP_RECVERR, 1);
+	CHECK_EQ(send_to(fd, at(FIRST, other)), 1);
+	CHECK_EQ(poll(&(struct pollfd){ fd }, 1, -1), 1);
+	struct { struct cmsghdr header; struct sock_extended_err error; struct sockaddr_in offender; } control;
+	struct msghdr message = { .msg_control = &control, .msg_controllen = sizeof(control) };
+	CHECK_EQ(recvmsg(fd, &message, MSG_ERRQUEUE), 0);
+	CHECK_EQ(control.error.ee_errno, ECONNREFUSED);
+	CHECK_STR(text_of(&control.offender), FIRST);
+}
+
+static void a_scope_may_name_an_interface(void)
+{
+	struct addrinfo hints = { .ai_flags = AI_NUMERICHOST }, *found;
+	CHECK_EQ(getaddrinfo("fe80::1%ensim3", NULL, &hints, &found), 0);
+	CHECK_STR(text_of(found->ai_addr), "fe80::1");
+	CHECK_EQ(((struct sockaddr_in6 *)found->ai_addr)->sin6_scope_id, 32003);
+	freeaddrinfo(found);
+	CHECK_EQ(getaddrinfo("fe80::1%ensim2", NULL, &hints, &found), EAI_NONAME);
+}
+
 int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv, CASE(tcp_has_the_ports_address_at_both_ends),
@@ -261,5 +348,8 @@ int main(int argc, char **argv)
 			CASE(an_address_that_no_port_has_is_refused),
 			CASE(an_address_of_the_real_machine_is_left_alone),
 			CASE(a_socket_can_be_bound_to_an_interface),
-			CASE(groups_are_joined_by_address_or_by_index));
+			CASE(groups_are_joined_by_address_or_by_index),
+			CASE(a_group_is_joined_and_left_on_each_interface),
+			CASE(a_refused_socket_has_no_address), CASE(an_error_names_the_port_that_sent_it),
+			CASE(a_scope_may_name_an_interface));
 }

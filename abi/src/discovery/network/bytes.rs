@@ -51,6 +51,12 @@ pub fn ip_at(bytes: &[u8], offset: usize) -> Option<Ipv4Addr> {
     array_at(bytes, offset).map(Ipv4Addr::from_octets)
 }
 
+/// Up to the first zero, if there is one.
+#[inline]
+pub fn text(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
 /// Writes as much of `value` as fits, and says how much that is.
 pub fn put(bytes: &mut [u8], offset: usize, value: &[u8]) -> usize {
     let room = bytes.get_mut(offset..).unwrap_or_default();

@@ -1,13 +1,14 @@
 //! The calls that give a socket its addresses, and that ask for them.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use libc::{IPPROTO_IP, addrinfo, sockaddr, sockaddr_storage, socklen_t};
 
 use super::alias::{self, Address, Vacant};
 use super::kernel::Socket;
-use super::{bytes, netlink};
+use super::{bytes, netlink, port_named};
 use crate::discovery::fail;
 
 interpose! {
@@ -28,8 +29,8 @@ interpose! {
         let given = whole(address, len);
         match simulated_offset(given) {
             Some(offset) => translated(given, offset, libc::EHOSTUNREACH, |address| {
-                address.inspect(|address| choose_source(fd, address.alias));
-                next(fd, address.map_or(given.as_ptr(), |it| it.bytes.as_ptr()).cast(), len)
+                let to = address.map_or(given.as_ptr(), |it| it.bytes.as_ptr()).cast();
+                connecting(fd, address.map(|it| it.alias), || next(fd, to, len))
             }),
             None => next(fd, address, len),
         }
@@ -53,16 +54,19 @@ interpose! {
     fn getpeername(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int,
     |next| restoring(address, len, || next(fd, address, len));
 
-    // With `AI_ADDRCONFIG`, libc refuses IPv4 addresses where no real interface has one.
     fn getaddrinfo(
         node: *const c_char,
         service: *const c_char,
         hints: *const addrinfo,
         found: *mut *mut addrinfo
     ) -> c_int, |next| {
-        if node.is_null() || !is_a_ports(CStr::from_ptr(node)) {
+        let text = if node.is_null() { "" } else { CStr::from_ptr(node).to_str().unwrap_or("") };
+        if let Some(node) = with_numbered_scope(text) {
+            next(node.as_ptr().cast(), service, hints, found)
+        } else if !is_a_ports(text) {
             next(node, service, hints, found)
         } else {
+            // With `AI_ADDRCONFIG`, libc refuses IPv4 addresses where no real interface has one.
             let by_default = addrinfo { ai_flags: libc::AI_V4MAPPED, ..std::mem::zeroed() };
             let mut hints = hints.as_ref().copied().unwrap_or(by_default);
             hints.ai_flags &= !libc::AI_ADDRCONFIG;
@@ -71,9 +75,20 @@ interpose! {
     };
 }
 
-fn is_a_ports(node: &CStr) -> bool {
-    let ip = node.to_str().ok().and_then(|text| text.parse().ok());
-    ip.is_some_and(|ip| matches!(alias::owner(ip), Ok(Some(_))))
+fn is_a_ports(node: &str) -> bool {
+    node.parse().is_ok_and(|ip| matches!(alias::owner(ip), Ok(Some(_))))
+}
+
+/// A C string with the index in place of a simulated interface's name, which libc would not find.
+fn with_numbered_scope(node: &str) -> Option<[u8; 64]> {
+    let (ip, scope) = node.split_once('%')?;
+    let takes_a_name = |ip: &Ipv6Addr| {
+        ip.is_unicast_link_local() || matches!(ip.segments()[0] & 0xff0f, 0xff01 | 0xff02)
+    };
+    let ip = ip.parse().ok().filter(takes_a_name)?;
+    let mut text = [0; _];
+    write!(&mut text[..], "{ip}%{}", port_named(scope.as_bytes())?.1.id.index).ok()?;
+    Some(text)
 }
 
 /// Empty if the kernel refuses its length.
@@ -128,31 +143,49 @@ pub unsafe fn restoring<T: Default + PartialOrd>(
     }
 }
 
-/// Gives a socket that has no address yet the one that it is about to connect to, as the kernel does
-/// for an address of the machine's. For loopback it would choose 127.0.0.1.
-pub fn choose_source(fd: c_int, alias: Ipv4Addr) {
-    let Some((socket, local)) = unaddressed(fd) else { return };
-    let like_local = |ip: Ipv4Addr| match local {
-        SocketAddr::V4(_) => SocketAddr::new(IpAddr::V4(ip), 0),
-        SocketAddr::V6(_) => SocketAddr::new(IpAddr::V6(ip.to_ipv6_mapped()), 0),
+/// Makes a call that connects to `alias`. A socket that has no address yet gets that one, as the kernel
+/// would give it for an address of the machine's. For loopback it would choose 127.0.0.1.
+pub fn connecting<T: Default + PartialOrd>(
+    fd: c_int,
+    alias: Option<Ipv4Addr>,
+    call: impl Fn() -> T + Copy,
+) -> T {
+    let Some((alias, (socket, local))) = alias.and_then(|it| Some((it, unaddressed(fd)?))) else {
+        return call();
     };
+    let like_local = |ip: Ipv4Addr| match local {
+        SocketAddr::V4(_) => IpAddr::V4(ip),
+        SocketAddr::V6(_) => IpAddr::V6(ip.to_ipv6_mapped()),
+    };
+    let mut is_bound = false;
     // Where this fails, the call that follows either says why or uses 127.0.0.1.
     if is_stream(socket) {
-        // One that has a port cannot be bound again.
-        if local.port() == 0 {
-            _ = socket.set_option(IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
-            socket.bind(like_local(alias));
-        }
+        is_bound = bind_without_port(socket, like_local(alias));
     } else if let Some(before) = socket.option(IPPROTO_IP, libc::IP_MULTICAST_IF) {
         // Connecting to a group sends nothing, and gives even a bound socket the address of its
         // multicast interface. The next `connect` keeps that, and a disconnection drops it.
         let all_hosts = Ipv4Addr::new(224, 0, 0, 1);
         let interface = c_int::from_ne_bytes(alias.octets());
         if socket.set_option(IPPROTO_IP, libc::IP_MULTICAST_IF, interface).is_ok() {
-            socket.connect(like_local(all_hosts));
+            socket.connect(SocketAddr::new(like_local(all_hosts), 0));
             _ = socket.set_option(IPPROTO_IP, libc::IP_MULTICAST_IF, before);
         }
     }
+    let result = call();
+    // Over loopback even a call that does not wait has been refused by now. One in progress has a port.
+    if is_bound && result < T::default() {
+        bind_without_port(socket, local.ip());
+    }
+    result
+}
+
+/// It can be done again and again, but not to a socket that has a port.
+fn bind_without_port(socket: Socket, ip: IpAddr) -> bool {
+    let set = |value| socket.set_option(IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, value).is_ok();
+    let before = socket.option(IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT).unwrap_or(0);
+    let is_bound = set(1) && socket.bind(SocketAddr::new(ip, 0));
+    set(before);
+    is_bound
 }
 
 /// An internet socket whose source address is left to the kernel, with its wildcard and port.

@@ -12,6 +12,9 @@ use super::{bytes, port_numbered};
 
 /// In every network namespace.
 pub const LOOPBACK_INDEX: u32 = 1;
+/// The offsets in a `group_source_req`.
+pub const GROUP_AT: usize = size_of::<usize>();
+pub const SOURCE_AT: usize = GROUP_AT + size_of::<libc::sockaddr_storage>();
 
 /// A field, by its offset in the value.
 #[derive(Clone, Copy)]
@@ -33,7 +36,6 @@ use Field::*;
 /// `len` is that of the value, which some options take in several forms.
 #[inline]
 pub fn of_option(level: c_int, name: c_int, len: usize) -> &'static [Field] {
-    const SOURCE_AFTER_GROUP: usize = size_of::<usize>() + size_of::<libc::sockaddr_storage>();
     match (level, name) {
         (SOL_SOCKET, libc::SO_BINDTOIFINDEX) => &[Index(0)],
         (IPPROTO_IP, libc::IP_MULTICAST_IF) if len < size_of::<libc::ip_mreq>() => &[Ip(0)],
@@ -46,7 +48,7 @@ pub fn of_option(level: c_int, name: c_int, len: usize) -> &'static [Field] {
             &[Index(0)]
         }
         (IPPROTO_IP | IPPROTO_IPV6, libc::MCAST_BLOCK_SOURCE..=libc::MCAST_LEAVE_SOURCE_GROUP) => {
-            &[Index(0), SocketAddress(SOURCE_AFTER_GROUP)]
+            &[Index(0), SocketAddress(SOURCE_AT)]
         }
         (IPPROTO_IP, libc::IP_UNICAST_IF) | (IPPROTO_IPV6, libc::IPV6_UNICAST_IF) => {
             &[BigEndianIndex(0)]

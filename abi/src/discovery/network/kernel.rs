@@ -8,7 +8,7 @@ use std::ptr;
 
 use libc::{ifconf, ifreq, msghdr, socklen_t};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 use verbsim_api::Errno;
 
 use super::{bytes, errno};
@@ -16,6 +16,8 @@ use crate::entry::set_errno;
 
 /// A call's result, or its errno.
 pub type Outcome<T> = Result<T, c_int>;
+/// What tells a socket from a later one with the same descriptor.
+pub type Identity = (u64, u64);
 
 unsafe fn call(number: c_long, [a, b, c, d, e]: [usize; 5]) -> Outcome<usize> {
     let before = errno();
@@ -41,8 +43,7 @@ impl Socket {
         self.0.as_raw_fd() as usize
     }
 
-    /// What tells it from a later socket with the same descriptor.
-    pub fn identity(self) -> Option<(u64, u64)> {
+    pub fn identity(self) -> Option<Identity> {
         rustix::fs::fstat(self.0).ok().map(|status| (status.st_dev, status.st_ino))
     }
 
@@ -105,6 +106,14 @@ impl Socket {
         // SAFETY: the caller's promise.
         unsafe { call(libc::SYS_recvmsg, arguments) }
     }
+}
+
+/// The first datagram of the kernel's answer to a netlink request. No protocol is `NETLINK_ROUTE`.
+pub fn ask(protocol: Option<Protocol>, request: &[u8]) -> Option<Vec<u8>> {
+    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
+    let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, protocol).ok()?;
+    rustix::net::send(&socket, request, SendFlags::empty()).ok()?;
+    Socket::new(socket.as_raw_fd())?.peek()
 }
 
 /// Whether one of the real machine's interfaces has this address now.

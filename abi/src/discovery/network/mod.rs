@@ -8,6 +8,7 @@ mod bytes;
 mod connections;
 mod ethtool;
 mod fields;
+mod groups;
 mod ioctl;
 mod kernel;
 mod listing;
@@ -15,12 +16,13 @@ mod netlink;
 mod options;
 mod receiving;
 mod sending;
+mod table;
 
 use std::ffi::c_int;
 
 use verbsim_shm::machine::{Device, Interface, Machine};
 
-use super::machine;
+use super::{errno, machine};
 
 /// Every interface is up and running.
 const FLAGS: c_int = libc::IFF_UP
@@ -40,14 +42,10 @@ fn ports() -> impl Iterator<Item = Port> {
 
 /// `name` ends at its first zero, if it has one.
 fn port_named(name: &[u8]) -> Option<Port> {
-    let name = name.split(|&byte| byte == 0).next().filter(|name| Interface::may_be_named(name))?;
+    let name = Some(bytes::text(name)).filter(|name| Interface::may_be_named(name))?;
     ports().find(|(_, interface)| interface.id.name.as_bytes() == name)
 }
 
 fn port_numbered(index: u32) -> Option<Port> {
     Interface::may_be_numbered(index).then(|| ports().find(|(_, it)| it.id.index == index))?
-}
-
-fn errno() -> c_int {
-    std::io::Error::last_os_error().raw_os_error().unwrap_or_default()
 }

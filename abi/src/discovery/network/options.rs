@@ -5,10 +5,12 @@ use std::ffi::{c_int, c_void};
 use libc::{IPPROTO_IP, SOL_NETLINK, SOL_SOCKET, socklen_t};
 
 use super::fields::{self, Field};
-use super::{alias, bytes, netlink, port_named};
+use super::groups::Change;
+use super::{alias, bytes, errno, netlink, port_named};
+use crate::discovery::{fail, quietly};
 
 /// The longest value with a field of ours is a `group_source_req`.
-const LONGEST_VALUE: usize = size_of::<usize>() + 2 * size_of::<libc::sockaddr_storage>();
+const LONGEST_VALUE: usize = fields::SOURCE_AT + size_of::<libc::sockaddr_storage>();
 
 interpose! {
     fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, len: socklen_t) -> c_int,
@@ -17,7 +19,7 @@ interpose! {
         // The kernel refuses a negative length, and reads no more than it needs.
         let given = |most| bytes::of(value, usize::try_from(len as c_int).unwrap_or(0).min(most));
         let fields = fields::of_option(level, name, len as usize);
-        match (level, name) {
+        let pass_on = || match (level, name) {
             (SOL_SOCKET, libc::SO_BINDTODEVICE) if port_named(given(libc::IFNAMSIZ)).is_some() => {
                 set(b"lo")
             }
@@ -26,6 +28,12 @@ interpose! {
                 set_translated(given(LONGEST_VALUE), fields, set)
             }
             _ => next(fd, level, name, value, len),
+        };
+        let change = Change::of(level, name, || given(LONGEST_VALUE));
+        let attempt = || if pass_on() == 0 { Ok(()) } else { Err(errno()) };
+        match change.and_then(|change| quietly(|| change.make(fd, attempt))) {
+            Some(outcome) => outcome.map_or_else(fail, |()| 0),
+            None => pass_on(),
         }
     };
 

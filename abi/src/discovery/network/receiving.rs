@@ -157,6 +157,10 @@ fn restore_control(level: c_int, kind: c_int, value: &mut [u8]) {
         (IPPROTO_IP, libc::IP_ORIGDSTADDR) | (IPPROTO_IPV6, libc::IPV6_ORIGDSTADDR) => {
             return alias::restore(value);
         }
+        (IPPROTO_IP, libc::IP_RECVERR) | (IPPROTO_IPV6, libc::IPV6_RECVERR) => {
+            let offender = value.get_mut(size_of::<libc::sock_extended_err>()..);
+            return alias::restore(offender.unwrap_or_default());
+        }
         _ => return,
     };
     if let Some((_, interface)) = port {

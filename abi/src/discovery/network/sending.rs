@@ -7,7 +7,7 @@ use libc::{cmsghdr, in_pktinfo, iovec, mmsghdr, msghdr, sockaddr, socklen_t};
 use verbsim_api::Errno;
 
 use super::alias::{self, Address};
-use super::connections::{choose_source, is_stream, unaddressed};
+use super::connections::{connecting, is_stream, unaddressed};
 use super::fields::{self, ControlMessage};
 use super::kernel::Outcome;
 use super::{bytes, errno, netlink};
@@ -175,13 +175,13 @@ unsafe fn send_translated(
     let address = offset_in(to).map_or(Ok(None), |offset| Address::translate(to, offset));
     let Ok(mut address) = address else { return fail(libc::EHOSTUNREACH) };
     let mut control = Control { bytes: [0; _], len: 0 };
-    let mut filled = Ok(());
+    let (mut filled, mut connects_to) = (Ok(()), None);
     if let Some(address) = &mut address {
         message.msg_name = address.bytes.as_mut_ptr().cast();
         match unaddressed(fd) {
             // It goes first, so that one of the program's own overrides it.
             Some((socket, _)) if !is_stream(socket) => filled = control.add_source(address.alias),
-            Some(_) if flags & libc::MSG_FASTOPEN != 0 => choose_source(fd, address.alias),
+            Some(_) if flags & libc::MSG_FASTOPEN != 0 => connects_to = Some(address.alias),
             _ => {}
         }
     }
@@ -190,7 +190,7 @@ unsafe fn send_translated(
     }
     (message.msg_control, message.msg_controllen) =
         (control.bytes.as_mut_ptr().cast(), control.len);
-    send(&message)
+    connecting(fd, connects_to, || send(&message))
 }
 
 /// Does the work of `sendmmsg` or `recvmmsg` by a call for each message, which gets its place too.

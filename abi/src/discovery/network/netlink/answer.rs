@@ -9,12 +9,13 @@ use super::super::bytes;
 use super::message::{self, HEADER_LEN, Message, Reply};
 
 const DONE: u16 = libc::NLMSG_DONE as u16;
-const ERROR: u16 = libc::NLMSG_ERROR as u16;
+pub const ERROR: u16 = libc::NLMSG_ERROR as u16;
 /// Less than the page to which the kernel fills a dump's datagrams, by more than an address or a route.
 const DATAGRAM_LEN: usize = 3072;
 /// No interface has it, in practice.
 const ABSENT_INDEX: i32 = i32::MAX;
 
+#[derive(Clone)]
 pub enum Answer {
     One(Reply),
     /// A whole dump.
@@ -31,6 +32,7 @@ impl Answer {
 }
 
 /// A request whose answer has yet to be read.
+#[derive(Clone)]
 pub struct Exchange {
     request: Vec<u8>,
     sequence: u32,

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use libc::{CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME, NLM_F_DUMP, NLM_F_REQUEST};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::net::netlink;
 use verbsim_api::LinkLayer;
 use verbsim_shm::machine::{Device, Family};
 
-use super::super::bytes;
+use super::super::{bytes, kernel};
 use super::answer::Answer;
 use super::message::{self, Message, Reply};
 use crate::discovery::machine;
@@ -103,13 +103,9 @@ fn find_family() -> Option<Answer> {
 }
 
 fn kernels_family() -> Option<u16> {
-    let (domain, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-    let socket = rustix::net::socket_with(domain, SocketType::RAW, flags, Some(netlink::GENERIC));
-    let (socket, mut datagram) = (socket.ok()?, vec![0; 1 << 15]);
     let question = about_family(libc::CTRL_CMD_GETFAMILY).encode(NLM_F_REQUEST, 0, 0);
-    rustix::net::send(&socket, &question, SendFlags::empty()).ok()?;
-    let (len, _) = rustix::net::recv(&socket, &mut datagram[..], RecvFlags::DONTWAIT).ok()?;
-    let found = message::all(&datagram[..len]).find(|reply| reply.kind == CONTROL)?;
+    let datagram = kernel::ask(Some(netlink::GENERIC), &question)?;
+    let found = message::all(&datagram).find(|reply| reply.kind == CONTROL)?;
     bytes::u16_at(found.attribute(HEADER_LEN, CTRL_ATTR_FAMILY_ID as u16)?, 0)
 }
 

@@ -27,6 +27,20 @@ pub fn all(mut rest: &[u8]) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
+fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let (len, kind) = (usize::from(bytes::u16_at(rest, 0)?), bytes::u16_at(rest, 2)?);
+        let value = rest.get(4..len)?;
+        rest = rest.get(len.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
+        Some((kind & libc::NLA_TYPE_MASK as u16, value))
+    })
+}
+
+/// The value of one of the attributes in `all`.
+pub fn attribute(all: &[u8], wanted: u16) -> Option<&[u8]> {
+    attributes(all).filter(|&(kind, _)| kind == wanted).map(|(_, value)| value).last()
+}
+
 pub fn append(buffer: &mut Vec<u8>, bytes: &[u8]) {
     buffer.extend(bytes);
     buffer.resize(buffer.len().next_multiple_of(ALIGNMENT), 0);
@@ -53,16 +67,13 @@ impl<'a> Message<'a> {
         &self.bytes[HEADER_LEN..]
     }
 
-    /// The value of an attribute, among those that follow a struct of `start` bytes.
+    /// Those that follow a struct of `start` bytes.
+    pub fn attributes(&self, start: usize) -> impl Iterator<Item = (u16, &'a [u8])> + use<'a> {
+        attributes(self.body().get(start..).unwrap_or_default())
+    }
+
     pub fn attribute(&self, start: usize, wanted: u16) -> Option<&'a [u8]> {
-        let mut rest = self.body().get(start..)?;
-        let all = std::iter::from_fn(|| {
-            let (len, kind) = (usize::from(bytes::u16_at(rest, 0)?), bytes::u16_at(rest, 2)?);
-            let value = rest.get(4..len)?;
-            rest = rest.get(len.next_multiple_of(ALIGNMENT)..).unwrap_or_default();
-            Some((kind & libc::NLA_TYPE_MASK as u16, value))
-        });
-        all.filter(|&(kind, _)| kind == wanted).map(|(_, value)| value).last()
+        attribute(self.body().get(start..)?, wanted)
     }
 
     pub fn number(&self, start: usize, wanted: u16) -> Option<u32> {
@@ -71,6 +82,7 @@ impl<'a> Message<'a> {
 }
 
 /// A message of ours, but for what its header takes from the request.
+#[derive(Clone)]
 pub struct Reply {
     pub kind: u16,
     body: Vec<u8>,

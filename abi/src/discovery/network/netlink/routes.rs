@@ -8,8 +8,8 @@ use libc::{RTA_DST, RTA_OIF, RTA_PREFSRC, RTA_SRC, RTA_TABLE, RTPROT_KERNEL};
 use verbsim_shm::machine::{Interface, NETMASK, PREFIX_LEN};
 
 use super::super::fields::LOOPBACK_INDEX;
-use super::super::{alias, bytes, port_numbered, ports};
-use super::answer::Answer;
+use super::super::{alias, bytes, kernel, port_numbered, ports};
+use super::answer::{Answer, ERROR};
 use super::links::covers_ipv4;
 use super::message::{Message, Reply};
 
@@ -17,6 +17,7 @@ use super::message::{Message, Reply};
 const ROUTE_LEN: usize = 12;
 const RTM_F_FIB_MATCH: u32 = 0x2000;
 const RTCF_BROADCAST: u32 = 0x1000_0000;
+const RTCF_MULTICAST: u32 = 0x2000_0000;
 const RTCF_LOCAL: u32 = 0x8000_0000;
 
 struct Route {
@@ -50,6 +51,16 @@ impl Route {
         interfaces.filter(move |it| of.is_none_or(|of| of.id == it.id)).flat_map(Self::all_of)
     }
 
+    /// What the kernel assumes of a destination for which the interface has no route.
+    fn on_link(interface: &'static Interface, destination: Ipv4Addr) -> Self {
+        let kind = match destination {
+            Ipv4Addr::BROADCAST => RTN_BROADCAST,
+            ip if ip.is_multicast() => libc::RTN_MULTICAST,
+            _ => RTN_UNICAST,
+        };
+        Self { table: RT_TABLE_MAIN, kind, destination, prefix: 32, interface }
+    }
+
     fn leads_to(&self, ip: Ipv4Addr) -> bool {
         self.destination == if self.prefix == PREFIX_LEN { ip & NETMASK } else { ip }
     }
@@ -69,6 +80,7 @@ impl Route {
         let (index, cached) = match self.kind {
             RTN_LOCAL => (LOOPBACK_INDEX, RTCF_LOCAL),
             RTN_BROADCAST => (self.interface.id.index, RTCF_LOCAL | RTCF_BROADCAST),
+            libc::RTN_MULTICAST => (self.interface.id.index, RTCF_MULTICAST),
             _ => (self.interface.id.index, 0),
         };
         // Without routing rules, the kernel keeps both tables as this one.
@@ -109,9 +121,7 @@ pub fn answer(request: &Message<'_>, is_strict: bool) -> Option<Answer> {
                 None => Answer::more(entries(None)),
             }
         }
-        libc::RTM_GETROUTE if family == AF_INET && (index.is_none() || interface.is_some()) => {
-            look_up(request, interface, flags)
-        }
+        libc::RTM_GETROUTE if family == AF_INET => look_up(request, index, flags),
         libc::RTM_GETROUTE => interface.map(|_| Answer::Refusal(libc::ENETUNREACH)),
         _ => interface.map(|_| Answer::Refusal(libc::EOPNOTSUPP)),
     }
@@ -124,20 +134,51 @@ fn is_selected(request: &Message<'_>, route: &Route) -> bool {
     filters.iter().all(|&(wanted, its)| wanted == 0 || wanted == u32::from(its))
 }
 
-fn look_up(
-    request: &Message<'_>,
-    through: Option<&'static Interface>,
-    flags: u32,
-) -> Option<Answer> {
+fn look_up(request: &Message<'_>, index: Option<u32>, flags: u32) -> Option<Answer> {
     let ip = |kind| bytes::ip_at(request.attribute(ROUTE_LEN, kind)?, 0);
     let (destination, source) = (ip(RTA_DST)?, ip(RTA_SRC).filter(|ip| !ip.is_unspecified()));
-    if through.is_none() && matches!(alias::owner(destination), Ok(None)) {
-        return None;
+    let is_incoming = request.number(ROUTE_LEN, libc::RTA_IIF).is_some_and(|index| index != 0);
+    let sender = source.filter(|_| !is_incoming).and_then(|ip| alias::owner(ip).ok()?);
+    let wants_entry = flags & RTM_F_FIB_MATCH != 0;
+    let through = match index {
+        Some(index) => port_numbered(index),
+        // These leave by the interface that has their source.
+        None => sender.filter(|_| destination.is_multicast() || destination.is_broadcast()),
+    };
+    let through = through.map(|(_, interface)| interface);
+    if through.is_none() && (index.is_some() || matches!(alias::owner(destination), Ok(None))) {
+        return real_way(request, sender?.1.address, wants_entry);
     }
     let routes = Route::all(through).filter(|route| route.leads_to(destination));
-    Some(match routes.min_by_key(|route| std::cmp::Reverse(route.prefix)) {
-        Some(route) if flags & RTM_F_FIB_MATCH != 0 => Answer::One(route.entry()),
-        Some(route) => Answer::One(route.way_to(destination, source)),
-        None => Answer::Refusal(libc::ENETUNREACH),
+    Some(match (routes.min_by_key(|route| std::cmp::Reverse(route.prefix)), through) {
+        (Some(route), _) if wants_entry => Answer::One(route.entry()),
+        (Some(route), _) => Answer::One(route.way_to(destination, source)),
+        (None, Some(_)) if wants_entry => Answer::Refusal(libc::EHOSTUNREACH),
+        (None, Some(it)) => {
+            Answer::One(Route::on_link(it, destination).way_to(destination, source))
+        }
+        (None, None) => Answer::Refusal(libc::ENETUNREACH),
     })
+}
+
+/// The kernel's own route from a port's address. It would refuse that source, so it is asked without.
+fn real_way(request: &Message<'_>, source: Ipv4Addr, wants_entry: bool) -> Option<Answer> {
+    let question = with_source(request, None)?.encode(libc::NLM_F_REQUEST, 0, 0);
+    let datagram = kernel::ask(None, &question)?;
+    let way = Message::starting(&datagram)?;
+    Some(match way.kind {
+        ERROR => Answer::Refusal(-(bytes::u32_at(way.body(), 0)? as c_int)),
+        _ if wants_entry => Answer::One(Reply::new(way.kind, &[way.body()])),
+        _ => Answer::One(with_source(&way, Some(source))?),
+    })
+}
+
+/// A copy that has no other source, stated or preferred.
+fn with_source(route: &Message<'_>, source: Option<Ipv4Addr>) -> Option<Reply> {
+    let mut start: [u8; ROUTE_LEN] = bytes::array_at(route.body(), 0)?;
+    start[2] = source.map_or(0, |_| 32);
+    let source = source.map(|ip| ip.octets());
+    let others = route.attributes(ROUTE_LEN).filter(|it| ![RTA_SRC, RTA_PREFSRC].contains(&it.0));
+    let all = others.chain(source.as_ref().map(|ip| (RTA_SRC, &ip[..])));
+    Some(all.fold(Reply::new(route.kind, &[&start]), |copy, (kind, value)| copy.with(kind, value)))
 }
