@@ -4,6 +4,7 @@
 mod support;
 
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -139,4 +140,21 @@ fn a_process_that_has_left_the_fabric_sees_the_real_machine() {
     let script = "env -u VERBSIM_FABRIC ls /sys/class/net; VERBSIM_FABRIC=gone ls /sys/class/net";
     let outcome = shell(script).succeeds().prints("lo\n");
     assert!(!outcome.stdout.contains("sim") && outcome.stderr.is_empty(), "{outcome}");
+}
+
+#[test]
+#[ignore = "needs root, for a mount namespace"]
+fn real_devices_are_hidden_and_missing_directories_are_made_up() {
+    let script = r#"mount -t tmpfs none /sys
+        mkdir -p /sys/class/infiniband/real0 /sys/class/net/eth0 /sys/class/pci_bus/0000:a1
+        "$0" run sh -ec 'ls /sys/class | xargs; ls /sys/class/infiniband /sys/class/net | xargs
+            test ! -e /sys/class/infiniband/real0; echo /sys/bus/pci/devices/*/numa_node
+            cat /sys/class/infiniband/sim0/device/numa_node'"#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-ec", script, support::VERBSIM]);
+    let outcome = support::finish(command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR")));
+    let expected = "infiniband infiniband_verbs misc net pci_bus\n\
+        /sys/class/infiniband: sim0 /sys/class/net: ensim0 eth0\n\
+        /sys/bus/pci/devices/0001:a0:00.0/numa_node /sys/bus/pci/devices/0001:a1:00.0/numa_node\n-1\n";
+    assert_eq!(outcome.succeeds().stdout, expected);
 }
