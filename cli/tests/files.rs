@@ -114,13 +114,14 @@ fn the_files_of_a_killed_hub_are_removed_and_a_live_ones_are_not() {
 #[test]
 fn a_walk_through_the_hubs_directory_stays_in_it() {
     let (program, place) = (support::compile("files/calls.c"), tempfile::tempdir().unwrap());
-    let mut command = support::command(&[], program, &["a_walk_stays_where_it_began"]);
+    let mut command = support::command(&[], &program, &["a_walk_stays_where_it_began"]);
     support::finish(command.env("XDG_RUNTIME_DIR", place.path())).succeeds();
 
     // A child that starts in there has not seen its name.
     let script = "test -d /dev/infiniband; cd $XDG_RUNTIME_DIR/.verbsim*/dev; ls; cd ../sys/class
-        ls net; test $(realpath .) = $(env pwd -P); env pwd -P | grep -c verbsim";
-    let mut command = support::command(&[], "bash", &["-ec", script]);
+        ls net; test $(realpath .) = $(env pwd -P); env pwd -P | grep -c verbsim
+        cd ..; XDG_RUNTIME_DIR=. \"$0\" a_walk_stays_where_it_began";
+    let mut command = support::command(&[], "bash", &["-ec", script, program.to_str().unwrap()]);
     let outcome = support::finish(command.env("XDG_RUNTIME_DIR", place.path()));
     assert_eq!(outcome.succeeds().stdout, "infiniband\nensim0\n1\n");
 }

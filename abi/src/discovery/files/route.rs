@@ -90,7 +90,11 @@ pub fn locate(buffer: &mut Buffer, directory: c_int) -> Option<bool> {
             buffer.cut_off(start);
             Some(true)
         }
-        None => (!path::names_a_hubs(buffer.as_bytes())).then_some(false),
+        None if path::names_a_hubs(buffer.as_bytes()) => {
+            whereabouts::enter_by_real_name();
+            None
+        }
+        None => Some(false),
     }
 }
 
