@@ -7,6 +7,7 @@ use verbsim_api::{
     AhAttr, AhHandle, Destination, Errno, Error, Gid, GidType, GlobalRoute, Grh, Lid, Qpn, Result,
     Tag, WcFlags,
 };
+use verbsim_shm::machine::mac_in;
 
 use super::context::Context;
 use super::domain::Pd;
@@ -119,12 +120,6 @@ pub unsafe extern "C" fn ibv_create_ah_from_wc(
 ) -> *mut ibv_ah {
     // SAFETY: the caller's promise.
     or_null(|| unsafe { create(pd, way_back(&Pd::find(pd)?.context, port, wc, grh)?) })
-}
-
-/// A link-local GID spells its port's MAC.
-fn mac_in(link_local: Gid) -> [u8; 6] {
-    let [.., a, b, c, _, _, d, e, f] = link_local.0;
-    [a ^ 2, b, c, d, e, f]
 }
 
 fn mac_of(context: &Context, gid: Gid) -> Result<[u8; 6]> {

@@ -17,7 +17,7 @@ fn device_attr(context: &Context) -> Result<ibv_device_attr> {
     Ok(ibv_device_attr {
         fw_ver: c_text(&attr.fw_ver),
         node_guid: attr.node_guid.to_be(),
-        sys_image_guid: if family == Family::Efa { 0 } else { attr.node_guid.to_be() },
+        sys_image_guid: family.system_guid(attr.node_guid).to_be(),
         max_mr_size: limits.max_mr_size,
         page_size_cap: if family == Family::Mlx5 { !0xfff } else { 0xffff_f000 },
         vendor_id: attr.vendor_id,

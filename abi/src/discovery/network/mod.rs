@@ -30,7 +30,7 @@ const FLAGS: c_int = libc::IFF_UP
     | libc::IFF_RUNNING
     | libc::IFF_MULTICAST
     | libc::IFF_LOWER_UP;
-const QUEUE_LEN: u32 = 1000;
+const QUEUE_LEN: u32 = Interface::QUEUE_LEN;
 /// The size of `rtnl_link_stats`, which is 24 counters.
 const STATISTICS_LEN: usize = 96;
 

@@ -30,6 +30,16 @@ impl Family {
             _ => Self::Rxe,
         }
     }
+
+    /// Its devices' node type, and the kernel's name for that.
+    pub fn node_type(self) -> (u8, &'static str) {
+        if self == Self::Efa { (7, "unspecified") } else { (1, "CA") }
+    }
+
+    /// The `sys_image_guid` of its device with this node GUID.
+    pub fn system_guid(self, guid: u64) -> u64 {
+        if self == Self::Efa { 0 } else { guid }
+    }
 }
 
 /// A port's link, in InfiniBand's codes.

@@ -7,13 +7,13 @@ mod network;
 mod pci;
 
 use serde::{Deserialize, Serialize};
-use verbsim_api::{Device as _, Gid, GidType, Lid, LinkLayer, Mtu, PortState, Result, Verbs};
+use verbsim_api::{Device as _, Gid, GidType, Lid, LinkLayer, PortState, Result, Verbs};
 use verbsim_sim::Fabric;
 
 pub(crate) use files::Directory;
 pub use files::{Kind, Mount, NAME_PREFIX};
 pub use link::{Family, Link};
-pub use network::{Interface, InterfaceName, NETMASK, PREFIX_LEN, SUBNETS};
+pub use network::{Interface, InterfaceName, NETMASK, PREFIX_LEN, SUBNETS, mac_in};
 pub use pci::PciAddress;
 
 use crate::line::Line;
@@ -56,8 +56,6 @@ pub struct Device {
     pub link_layer: LinkLayer,
     /// The port's state.
     pub state: PortState,
-    /// The port's active MTU.
-    pub mtu: Mtu,
     /// 0, except on InfiniBand.
     pub lid: Lid,
     /// How many slots the GID table has.
@@ -147,7 +145,6 @@ impl Device {
             pci,
             link_layer: port.link_layer,
             state: port.state,
-            mtu: port.active_mtu,
             lid: port.lid,
             gid_slots: port.gid_tbl_len,
             gids: gids.collect(),
@@ -159,11 +156,6 @@ impl Device {
     /// What its port reports of its link.
     pub fn link(&self) -> Link {
         Link::of(self.family, self.link_layer, self.state)
-    }
-
-    /// Its `sys_image_guid`.
-    pub fn system_guid(&self) -> u64 {
-        if self.family == Family::Efa { 0 } else { self.guid }
     }
 }
 

@@ -45,6 +45,9 @@ pub struct Interface {
 }
 
 impl Interface {
+    /// Its `txqueuelen`.
+    pub const QUEUE_LEN: u32 = 1000;
+
     /// Whether any fabric could have one of this name.
     pub fn may_be_named(name: &[u8]) -> bool {
         [ETHERNET_PREFIX, INFINIBAND_PREFIX].iter().any(|it| name.starts_with(it.as_bytes()))
@@ -78,14 +81,19 @@ impl Interface {
                 mtu: 4092,
             };
         }
-        let [.., a, b, c, _, _, d, e, f] = gid.0;
         Self {
             id: named(ETHERNET_PREFIX),
             address,
             hardware_type: libc::ARPHRD_ETHER,
-            hardware_address: vec![a ^ 0x02, b, c, d, e, f],
+            hardware_address: mac_in(gid).into(),
             hardware_broadcast: vec![0xff; 6],
             mtu: 1500,
         }
     }
+}
+
+/// A link-local GID spells its port's MAC.
+pub fn mac_in(link_local: Gid) -> [u8; 6] {
+    let [.., a, b, c, _, _, d, e, f] = link_local.0;
+    [a ^ 2, b, c, d, e, f]
 }

@@ -34,9 +34,6 @@ const DEV_PROTOCOL: u16 = 67;
 const DEV_DIM: u16 = 84;
 const SYS_COPY_ON_FORK: u16 = 93;
 
-const NODE_CA: u8 = 1;
-const NODE_UNSPECIFIED: u8 = 7;
-
 pub fn answer(request: &Message<'_>) -> Answer {
     let devices = machine().map_or(&[][..], |machine| &machine.devices);
     let device = request.number(0, DEV_INDEX).and_then(|index| devices.get(index as usize));
@@ -70,11 +67,10 @@ fn describe(device: &Device) -> Reply {
     if device.family == Family::Mlx5 {
         reply = reply.with_text(FW_VERSION, &device.firmware);
     }
-    let node_type = if device.family == Family::Efa { NODE_UNSPECIFIED } else { NODE_CA };
     let reply = reply
         .with_u64(NODE_GUID, device.guid)
-        .with_u64(SYS_IMAGE_GUID, device.system_guid())
-        .with(DEV_NODE_TYPE, &[node_type])
+        .with_u64(SYS_IMAGE_GUID, device.family.system_guid(device.guid))
+        .with(DEV_NODE_TYPE, &[device.family.node_type().0])
         .with(DEV_DIM, &[0]);
     match device.link_layer {
         LinkLayer::INFINIBAND => reply.with_text(DEV_PROTOCOL, "ib"),

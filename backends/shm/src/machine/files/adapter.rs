@@ -31,12 +31,13 @@ pub(super) fn add_shared(plan: &mut Plan) {
 
 pub(super) fn add(plan: &mut Plan, device: &Device) {
     let (own, name) = (directory(device), &device.name);
+    let (node_type, node_name) = device.family.node_type();
     plan.lines(
         &own,
         &[
-            ("node_type", &if device.family == Family::Efa { "7: unspecified" } else { "1: CA" }),
+            ("node_type", &format!("{node_type}: {node_name}")),
             ("node_guid", &in_groups(&device.guid.to_be_bytes())),
-            ("sys_image_guid", &in_groups(&device.system_guid().to_be_bytes())),
+            ("sys_image_guid", &in_groups(&device.family.system_guid(device.guid).to_be_bytes())),
             ("node_desc", &format!("verbsim {name}")),
             ("fw_ver", &device.firmware),
             ("uevent", &format!("NAME={name}")),
@@ -47,7 +48,6 @@ pub(super) fn add(plan: &mut Plan, device: &Device) {
         plan.lines(&own, &[("hca_type", &model), ("hw_rev", &0), ("board_id", &"VERBSIM")]);
     }
     add_to_class(plan, device, &own, DEVICES);
-    add_port(plan, device);
     add_verbs(plan, device);
 }
 
@@ -74,7 +74,7 @@ fn add_verbs(plan: &mut Plan, device: &Device) {
     plan.entries.insert(format!("{NODES}/{name}"), Entry::Node(VERBS_MAJOR, minor));
 }
 
-fn add_port(plan: &mut Plan, device: &Device) {
+pub(super) fn add_port(plan: &mut Plan, device: &Device) {
     let (own, link) = (port_directory(device), device.link());
     let link_layer = match device.link_layer {
         LinkLayer::INFINIBAND => "InfiniBand",

@@ -109,7 +109,8 @@ impl Directory {
     /// Brings the counters' files up to date. A reader sees an old value or a new one, whole.
     pub fn show(&mut self, devices: &[Device], totals: Vec<Totals>) -> io::Result<()> {
         let draft = self.path().join("draft");
-        for ((device, old), new) in devices.iter().zip(&self.shown).zip(&totals) {
+        let all = devices.iter().zip(self.shown.iter().zip(&totals));
+        for (device, (old, new)) in all.filter(|(_, (old, new))| old != new) {
             let files = counters::files(device, new).into_iter().zip(counters::files(device, old));
             for ((path, value), _) in files.filter(|(new, old)| new != old) {
                 _ = fs::remove_file(&draft);

@@ -28,7 +28,7 @@ pub(super) fn add(plan: &mut Plan, device: &Device, interface: &Interface) {
             ("speed", &(device.link().rate * 100)),
             ("dev_id", &"0x0"),
             ("dev_port", &0),
-            ("tx_queue_len", &1000),
+            ("tx_queue_len", &Interface::QUEUE_LEN),
             ("uevent", &format!("INTERFACE={name}\nIFINDEX={index}")),
         ],
     );

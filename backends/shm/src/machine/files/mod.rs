@@ -54,6 +54,13 @@ struct Plan {
 
 impl Plan {
     fn of(devices: &[Device]) -> Self {
+        let mut plan = Self::outline(devices);
+        devices.iter().for_each(|device| adapter::add_port(&mut plan, device));
+        plan
+    }
+
+    /// Without the ports' thousands of files, none of which is a mount.
+    fn outline(devices: &[Device]) -> Self {
         let mut plan = Self::default();
         for device in devices {
             bus::add(&mut plan, device);
@@ -93,7 +100,7 @@ impl Plan {
 
 /// Where the real machine lacks a directory that has to hold one of them, that is simulated too.
 pub(super) fn mounts(devices: &[Device]) -> Vec<Mount> {
-    let plan = Plan::of(devices);
+    let plan = Plan::outline(devices);
     let nodes = plan.entries.iter().filter(|(_, entry)| matches!(entry, Entry::Node(..)));
     let outermost = plan.owned.iter().map(|path| {
         let missing = Path::new(path).ancestors().skip(1).take_while(|it| !it.exists());
