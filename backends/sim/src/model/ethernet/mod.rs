@@ -22,6 +22,7 @@ mod pattern;
 mod steering;
 #[cfg(test)]
 mod tests;
+mod toeplitz;
 mod wire;
 mod work_queue;
 
