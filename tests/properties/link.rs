@@ -39,6 +39,7 @@ pub fn rights(transport: QpType) -> Access {
 }
 
 /// What a host's QPs share.
+#[derive(Clone)]
 pub struct End {
     pub pd: Pd,
     pub cq: Cq,

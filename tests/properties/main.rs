@@ -9,6 +9,7 @@ mod memory;
 mod promises;
 mod strategies;
 mod traffic;
+mod trains;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -55,6 +55,9 @@ impl World {
     }
 
     pub fn deliver(&mut self, mut packet: Packet) {
+        if packet.count() > 1 && !self.arrives_whole(&packet) {
+            return packet.uncoupled().for_each(|packet| self.deliver(packet));
+        }
         if let Some(group) = packet.route.group() {
             return self.deliver_to_group(group, &packet);
         }
@@ -70,7 +73,16 @@ impl World {
         }
     }
 
+    fn arrives_whole(&mut self, train: &Packet) -> bool {
+        let to = self.network.destination(train).ok().filter(|_| train.route.group().is_none());
+        let nic = to.and_then(|to| Some((self.nics.get_mut(to.nic as usize)?, to.port)));
+        nic.is_some_and(|(nic, port)| nic.takes_whole(&mut self.io, port, train))
+    }
+
     pub fn drop_packet(&mut self, packet: &Packet, why: Why) {
+        if packet.count() > 1 {
+            return packet.uncoupled().for_each(|packet| self.drop_packet(&packet, why.clone()));
+        }
         self.nics[packet.origin.nic as usize]
             .note_drop(packet.origin, || packet.explain_drop(&why));
         self.explain_drop(packet, &why);

@@ -70,6 +70,7 @@ impl Fabric {
 impl World {
     pub fn start_recording(&mut self, recorder: Recorder) {
         self.io.journal = recorder.keeps_timeline().then(Vec::new);
+        self.io.is_recorded = true;
         self.recorder = Some(Box::new(recorder));
     }
 }

@@ -15,6 +15,9 @@
 //! So the driver must deliver or drop such a packet before the next verb. In exchange the model
 //! spends a payload's travel time *before* it gathers the bytes. Only acknowledgements, which have
 //! no payload, stay on the wire, for [`LATENCY`].
+//!
+//! A [`Packet`] may be a *train* of several. The driver delivers one as it is only if
+//! [`Nic::takes_whole`] says so, and else uncouples it.
 
 mod cause;
 pub(crate) mod check;
@@ -86,6 +89,8 @@ pub(crate) struct Io {
     pub faults: Faults,
     /// `None` unless the run is recorded.
     pub journal: Option<Vec<journal::Entry>>,
+    /// Whether a recorder looks at each packet.
+    pub is_recorded: bool,
     /// `None` unless the schedule is unkind.
     pub unkindness: Option<Box<Unkindness>>,
 }
@@ -104,6 +109,7 @@ impl Io {
             incidents,
             faults: Faults::default(),
             journal: None,
+            is_recorded: false,
             checker: check::Checker::default(),
             unkindness: None,
         }

@@ -170,13 +170,56 @@ impl Packet {
         })
     }
 
-    pub fn ends_message(&self) -> bool {
-        match &self.body {
+    #[inline]
+    pub fn position(&self) -> Option<Position> {
+        match self.body {
             Body::Request(Request { position, .. }) | Body::Response(Response::Read(position)) => {
-                position.last
+                Some(position)
             }
-            Body::Response(_) => true,
+            Body::Response(_) => None,
         }
+    }
+
+    pub fn ends_message(&self) -> bool {
+        self.position().is_none_or(|position| position.last)
+    }
+
+    /// How many packets it stands for: more than one if it is a train.
+    #[inline]
+    pub fn count(&self) -> u32 {
+        self.position().map_or(1, Position::count)
+    }
+
+    /// The length of its payload, or of each of a train's.
+    #[inline]
+    pub fn payload_len(&self) -> u32 {
+        match self.count() {
+            1 => self.data.len(),
+            count => self.data.len() / count,
+        }
+    }
+
+    /// The packets that it stands for.
+    pub fn uncoupled(&self) -> impl Iterator<Item = Self> {
+        let (count, len) = (self.count(), self.payload_len());
+        (0..count).map(move |index| {
+            let mut body = self.body.clone();
+            match &mut body {
+                Body::Request(request) => {
+                    request.position.coupled = 0;
+                    request.ack_requested &= index + 1 == count;
+                    request.work.index = request.work.index.wrapping_add(index);
+                }
+                Body::Response(Response::Read(position)) => position.coupled = 0,
+                Body::Response(_) => {}
+            }
+            Self {
+                psn: self.psn.plus(index),
+                body,
+                data: self.data.part(index * len, len),
+                ..*self
+            }
+        })
     }
 
     /// Whether it is a request that the program at the far end has no reason to poll for.
@@ -185,7 +228,7 @@ impl Packet {
         !matches!(request.operation, Operation::Send | Operation::Datagram { .. })
     }
 
-    /// Its length with all headers, as port counters take it.
+    /// Its length with all headers, or that of all a train's packets, as port counters take it.
     pub fn wire_len(&self) -> u32 {
         let (lrh, ethernet_and_fcs, grh, ipv4, udp, bth, icrc) = (8, 18, 40, 20, 8, 12, 4);
         let network = match self.route.grh {
@@ -206,11 +249,12 @@ impl Packet {
                 ];
                 4 * present.into_iter().map(u32::from).sum::<u32>() + request.operation.header_len()
             }
-            Body::Response(Response::Read(Position { first: false, last: false })) => 0,
+            Body::Response(Response::Read(Position { first: false, last: false, .. })) => 0,
             Body::Response(Response::AtomicAck { .. }) => 12,
             Body::Response(_) => 4,
         };
-        link + network + bth + extensions + self.data.len().next_multiple_of(4) + icrc
+        self.count() * (link + network + bth + extensions + icrc)
+            + self.data.len().next_multiple_of(4)
     }
 
     /// Its drop, as its requester would put it.
@@ -236,10 +280,22 @@ pub(crate) enum Body {
 pub(crate) struct Position {
     pub first: bool,
     pub last: bool,
+    /// In a train, how many more middle packets it stands for.
+    pub coupled: u8,
 }
 
 impl Position {
-    pub const ONLY: Self = Self { first: true, last: true };
+    pub const ONLY: Self = Self::new(true, true);
+
+    pub const fn new(first: bool, last: bool) -> Self {
+        Self { first, last, coupled: 0 }
+    }
+
+    /// How many packets it stands for.
+    #[inline]
+    pub fn count(self) -> u32 {
+        1 + u32::from(self.coupled)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

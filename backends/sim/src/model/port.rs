@@ -208,7 +208,7 @@ impl Port {
 
     /// Whether the link takes `packet`, in either direction.
     pub fn carries(&self, packet: &Packet) -> Result<(), Why> {
-        let (len, mtu) = (packet.data.len(), self.max_payload());
+        let (len, mtu) = (packet.payload_len(), self.max_payload());
         if !self.is_up() {
             Err(Why::PortDown { port: self.id.port })
         } else if let Link::Ethernet(NextHop::Nowhere { source_slot }) = packet.route.link {
@@ -229,6 +229,15 @@ impl Port {
             None => self.gids.iter().any(|slot| slot.entry == Some((gid, gid_type))),
         };
         if is_ours { Ok(()) } else { Err(Why::NotOurGid { gid, gid_type }) }
+    }
+
+    /// Counts a packet that was dropped for its P_Key or its Q_Key.
+    pub(super) fn count_violation(&mut self, why: &Why) {
+        match why {
+            Why::WrongPkey { .. } => self.bad_pkeys = self.bad_pkeys.saturating_add(1),
+            Why::WrongQkey { .. } => self.bad_qkeys = self.bad_qkeys.saturating_add(1),
+            _ => {}
+        }
     }
 
     fn header(&self, route: &GlobalRoute) -> Result<(Grh, Arc<()>)> {

@@ -161,7 +161,7 @@ impl Bench {
         (first, last): (bool, bool),
         data: &[u8],
     ) -> Vec<String> {
-        let position = Position { first, last };
+        let position = Position::new(first, last);
         self.inject(
             psn,
             Body::Request(Request {
@@ -371,10 +371,10 @@ fn a_sequence_nak_resends_from_its_psn_and_spends_a_retry() {
 fn a_timeout_asks_only_for_the_missing_tail_of_a_read() {
     let mut bench = Bench::new();
     assert_eq!(bench.post(&[Wr::read(bench.sge(600), bench.at(1000))]), ["0: read 1000+600"]);
-    bench.respond(0, Response::Read(Position { first: true, last: false }), &[1; MTU]);
+    bench.respond(0, Response::Read(Position::new(true, false)), &[1; MTU]);
     assert_eq!(bench.output_within(68), ["1: read 1256+344"]);
-    bench.respond(1, Response::Read(Position { first: true, last: false }), &[2; MTU]);
-    bench.respond(2, Response::Read(Position { first: false, last: true }), &[3; 88]);
+    bench.respond(1, Response::Read(Position::new(true, false)), &[2; MTU]);
+    bench.respond(2, Response::Read(Position::new(false, true)), &[3; 88]);
     assert_eq!(bench.completions(), [(0, Status::SUCCESS)]);
     assert_eq!(bench.bytes(600), [&[1; MTU][..], &[2; MTU], &[3; 88]].concat());
     assert_eq!(bench.output_within(1000), SILENCE);
@@ -504,4 +504,15 @@ fn a_read_response_of_the_wrong_length_is_a_length_error() {
     bench.post(&[Wr::read(bench.sge(4), bench.at(0))]);
     bench.respond(0, Response::Read(Position::ONLY), &[7; 3]);
     assert_eq!((bench.completions(), bench.bytes(4)), (vec![(0, Status::LOC_LEN_ERR)], vec![0; 4]));
+}
+
+#[test]
+fn the_middle_of_a_message_leaves_as_one_train_unless_it_is_recorded() {
+    let mut bench = Bench::new();
+    let sent = bench.post(&[Wr::send(bench.sge(1100))]);
+    assert_eq!(sent, ["0: 256 bytes", "1: 768 bytes", "4: 76 bytes"]);
+    assert_eq!(bench.request(0, bench.read_of(0, 1100), &[])[1], "1: 768 bytes of 0");
+    assert_eq!(bench.nic.counters().packets, 10);
+    bench.io.is_recorded = true;
+    assert_eq!(bench.post(&[Wr::send(bench.sge(1100))]).len(), 5);
 }

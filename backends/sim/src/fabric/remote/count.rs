@@ -21,7 +21,13 @@ impl World {
         self.remote.as_ref()?.uplink.counts(nic)
     }
 
-    fn count_transfer(&self, from: u32, to: impl Iterator<Item = u32>, len: u32, is_group: bool) {
+    fn count_transfer(
+        &self,
+        from: u32,
+        to: impl Iterator<Item = u32>,
+        (count, len): (u32, u32),
+        is_group: bool,
+    ) {
         use Counter::*;
         let sender = self.counts(from).map(|it| (it, [SentBytes, SentPackets, SentMulticasts]));
         let receivers = to.filter_map(|nic| self.counts(nic));
@@ -29,7 +35,7 @@ impl World {
             receivers.map(|it| (it, [ReceivedBytes, ReceivedPackets, ReceivedMulticasts]));
         for (counts, [bytes, packets, multicasts]) in sender.into_iter().chain(receivers) {
             add(counts, bytes, len.into());
-            add(counts, packets, 1);
+            add(counts, packets, count.into());
             add(counts, multicasts, is_group.into());
         }
     }
@@ -51,10 +57,10 @@ impl World {
                 link_layer(nic) == link_layer(from)
                     && self.groups.carries(group, packet, PortId { nic, port: 1 })
             });
-            return self.count_transfer(from, reached, packet.wire_len(), true);
+            return self.count_transfer(from, reached, (1, packet.wire_len()), true);
         }
         let to = self.network.destination(packet).ok().map(|port| port.nic).filter(|_| arrives);
-        self.count_transfer(from, to.into_iter(), packet.wire_len(), false);
+        self.count_transfer(from, to.into_iter(), (packet.count(), packet.wire_len()), false);
         match &packet.body {
             Body::Request(request) => match request.operation {
                 Operation::Write(Some(_)) => self.count_one(to, Counter::Writes),
@@ -113,6 +119,6 @@ impl World {
             false => addressee == Some(index),
         });
         let reached = reached.map(|(index, _)| index);
-        self.count_transfer(from.nic, reached, frame.wire_len(), headers.is_multicast());
+        self.count_transfer(from.nic, reached, (1, frame.wire_len()), headers.is_multicast());
     }
 }

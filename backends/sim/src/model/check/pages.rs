@@ -12,17 +12,22 @@ use crate::model::{Core, Io, Nic};
 pub(super) type Remapped = BTreeSet<u32>;
 
 impl Core {
+    /// The key behind `span`, if its pages are no longer those at their address.
+    #[inline]
+    pub(in crate::model) fn stale_key(&self, io: &mut Io, span: Span) -> Option<u32> {
+        let is_behind = |key: &u32| self.keys.memory_of(*key).is_some_and(|whole| whole.has(span));
+        match io.memory.is_stale(span) {
+            true => self.keys.key_of(span),
+            false if self.checks.remapped.is_empty() => None,
+            false => self.checks.remapped.iter().copied().find(is_behind),
+        }
+    }
+
     /// The device is about to use `spans` for `qpn`.
     #[inline]
     pub(in crate::model) fn check_use(&self, io: &mut Io, qpn: Qpn, spans: &[Span], writes: bool) {
         for &span in spans {
-            let is_behind =
-                |key: &u32| self.keys.memory_of(*key).is_some_and(|whole| whole.has(span));
-            let key = match io.memory.is_stale(span) {
-                true => self.keys.key_of(span),
-                false => self.checks.remapped.iter().copied().find(is_behind),
-            };
-            if let Some(key) = key {
+            if let Some(key) = self.stale_key(io, span) {
                 let does = if writes { "writes" } else { "reads" };
                 io.find(
                     (Severity::Error, FindingKind::StaleKey),

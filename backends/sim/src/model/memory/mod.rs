@@ -112,6 +112,23 @@ impl Data {
         }
     }
 
+    /// `len` of its bytes, from `offset` on.
+    pub fn part(&self, offset: u32, len: u32) -> Self {
+        let (mut skip, mut len) = (offset as usize, len as usize);
+        match self {
+            Self::Owned(bytes) => Self::Owned(bytes.slice(skip..skip + len)),
+            Self::Gather(spans) => {
+                let parts = spans.iter().map(|span| {
+                    let skipped = skip.min(span.len);
+                    let taken = len.min(span.len - skipped);
+                    (skip, len) = (skip - skipped, len - taken);
+                    span.part(skipped, taken)
+                });
+                Self::Gather(parts.filter(|part| part.len > 0).collect())
+            }
+        }
+    }
+
     /// The data as it is now, to keep.
     pub fn to_bytes(&self, memory: &mut dyn HostMemory) -> Result<Bytes, Unmapped> {
         let mut bytes = Vec::new();

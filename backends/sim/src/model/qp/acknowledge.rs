@@ -60,8 +60,9 @@ impl Engine<'_> {
                 _ => Err(bad_response()),
             },
         };
+        let count = if let Response::Read(position) = response { position.count() } else { 1 };
         match placed {
-            Ok(()) => self.advance_to(psn.plus(1)),
+            Ok(()) => self.advance_to(psn.plus(count)),
             Err(Halt::Failed(failure)) => self.fail_oldest(failure),
             // The answer has nowhere to go yet. It is asked for again, at no cost in retries.
             Err(Halt::Until(at)) => {
@@ -156,7 +157,7 @@ impl Engine<'_> {
             return Err(bad_response());
         }
         let (offset, len) = (index * mtu, data.len());
-        let expected = mtu.min(wqe.len - offset);
+        let expected = (position.count() * mtu).min(wqe.len - offset);
         if len != expected {
             return Err((Status::LOC_LEN_ERR, Why::ResponseLength { len, expected }).into());
         }

@@ -67,7 +67,7 @@ impl Engine<'_> {
     }
 
     /// A shared receive's keys belong to the SRQ's domain.
-    fn resolve_receive(&self, offset: u32, len: u32) -> Result<Spans, Why> {
+    pub(super) fn resolve_receive(&self, offset: u32, len: u32) -> Result<Spans, Why> {
         let Some(Claimed { request, srq }) = &self.qp.lane.responder.receive else {
             return Err(Why::NoReceive { qpn: self.qp.qpn });
         };

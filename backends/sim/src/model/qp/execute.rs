@@ -305,8 +305,9 @@ impl Engine<'_> {
     /// Every packet but the last is exactly one MTU, and the last of several is not empty.
     fn check_packet_length(&mut self, position: Position, len: u32) -> Result<(), Why> {
         let mtu = self.mtu();
-        let least = if position.last { u32::from(!position.first) } else { mtu };
-        if (least..=mtu).contains(&len) { Ok(()) } else { Err(Why::PacketLength { len, mtu }) }
+        let most = position.count() * mtu;
+        let least = if position.last { u32::from(!position.first) } else { most };
+        if (least..=most).contains(&len) { Ok(()) } else { Err(Why::PacketLength { len, mtu }) }
     }
 
     fn remote_memory(

@@ -25,11 +25,14 @@ impl Nic {
         let admitted = self.drive(io, qpn, |engine| {
             engine.check_headers(port, packet).map(|()| engine.handle_packet(packet))
         });
-        admitted.unwrap_or(Err(Why::NoSuchQp { qpn })).inspect_err(|why| {
+        let handled = admitted.unwrap_or(Err(Why::NoSuchQp { qpn })).inspect_err(|why| {
             if packet.transport == QpType::SRD && !packet.is_response() {
                 self.turn_away(io, port, packet, why.clone());
             }
-        })?
+        });
+        handled
+            .flatten()
+            .inspect_err(|why| self.core.ports[usize::from(port) - 1].count_violation(why))
     }
 
     /// SRD's reliability lies below its QPs, so the device answers for one that cannot.
@@ -90,7 +93,7 @@ impl Engine<'_> {
         }
     }
 
-    fn check_headers(&mut self, port: u8, packet: &Packet) -> Result<(), Why> {
+    pub(super) fn check_headers(&mut self, port: u8, packet: &Packet) -> Result<(), Why> {
         let (qpn, qp_type, state) = (self.qp.qpn, self.qp.qp_type, self.state());
         if packet.transport != qp_type {
             return Err(Why::OtherTransport { qpn, qp_type });
@@ -103,7 +106,6 @@ impl Engine<'_> {
         }
         let (sent, held) = (packet.pkey, self.pkey());
         if !pkeys_match(sent, held) {
-            self.port().bad_pkeys = self.port().bad_pkeys.saturating_add(1);
             return Err(Why::WrongPkey { sent, held });
         }
         let key = packet.connection.filter(|_| !packet.is_response()).map(|header| header.key);
@@ -122,13 +124,9 @@ impl Engine<'_> {
         }
     }
 
-    pub(super) fn check_qkey(&mut self, sent: u32) -> Result<(), Why> {
+    pub(super) fn check_qkey(&self, sent: u32) -> Result<(), Why> {
         let held = self.qp.attr.qkey;
-        if sent == held {
-            return Ok(());
-        }
-        self.port().bad_qkeys = self.port().bad_qkeys.saturating_add(1);
-        Err(Why::WrongQkey { sent, held })
+        if sent == held { Ok(()) } else { Err(Why::WrongQkey { sent, held }) }
     }
 }
 

@@ -34,6 +34,7 @@ mod respond;
 mod sequence;
 mod target;
 mod timers;
+mod train;
 mod transmit;
 
 use std::time::Duration;
@@ -149,18 +150,25 @@ struct Burst {
 
 impl Burst {
     const HEADER_BYTES: u32 = 64;
+    const MOST_BYTES: u32 = 64 << 10;
 
     fn new() -> Self {
         Self { packets: 0, bytes: 0, most_packets: 64, pause: Duration::ZERO }
     }
 
-    fn add(&mut self, payload_len: u32) {
-        self.packets += 1;
-        self.bytes += Self::HEADER_BYTES + payload_len;
+    fn add(&mut self, packets: u32, payload_len: u32) {
+        self.packets += packets;
+        self.bytes += packets * Self::HEADER_BYTES + payload_len;
+    }
+
+    /// How many full packets it takes until it is full.
+    fn room_for(&self, mtu: u32) -> u32 {
+        let by_bytes = (Self::MOST_BYTES - self.bytes).div_ceil(Self::HEADER_BYTES + mtu);
+        by_bytes.min(self.most_packets - self.packets)
     }
 
     fn is_full(&self) -> bool {
-        self.packets >= self.most_packets || self.bytes >= 64 << 10
+        self.packets >= self.most_packets || self.bytes >= Self::MOST_BYTES
     }
 
     /// The time until the next.
@@ -278,10 +286,8 @@ impl Engine<'_> {
             QpType::DCT => QpType::DCI,
             same => same,
         };
-        self.core.counters.packets += 1;
-        self.core.counters.payload_bytes += u64::from(data.len());
         let (Peer { route, qpn: dest_qpn, connection }, pkey) = (to, self.pkey());
-        self.io.packets.push_back(Packet {
+        let packet = Packet {
             route,
             transport,
             connection,
@@ -293,7 +299,10 @@ impl Engine<'_> {
             body,
             data,
             origin,
-        });
+        };
+        self.core.counters.packets += u64::from(packet.count());
+        self.core.counters.payload_bytes += u64::from(packet.data.len());
+        self.io.packets.push_back(packet);
     }
 
     fn note(&mut self, counter: Counter) {

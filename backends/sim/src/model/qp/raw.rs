@@ -233,7 +233,7 @@ impl Engine<'_> {
             offload::fill_checksums(&mut bytes);
         }
         bytes.resize(len, 0);
-        burst.add(len as u32);
+        burst.add(1, len as u32);
         self.core.counters.packets += 1;
         self.core.counters.payload_bytes += len as u64;
         let from = PortId { nic: self.core.id, port: self.qp.attr.port };

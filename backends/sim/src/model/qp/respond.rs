@@ -10,7 +10,7 @@ use super::relaxed::Unplaced;
 use super::sequence::Responder;
 use super::{Burst, Engine, Timer};
 use crate::model::memory::{Data, Scope};
-use crate::model::packet::{Body, Position, RemoteRange, Response};
+use crate::model::packet::{Body, Position, RemoteRange, Response, packet_count};
 use crate::model::{LATENCY, Why};
 
 pub(super) struct Pending {
@@ -193,16 +193,22 @@ impl Engine<'_> {
         reading: Reading,
     ) -> Result<(), Denied> {
         let Reading { rest, scope, is_first: first, .. } = reading;
-        let len = rest.len.min(self.mtu());
-        let spans = self.core.keys.remote(scope, rest.start, len, Access::REMOTE_READ)?;
+        let (mtu, right) = (self.mtu(), Access::REMOTE_READ);
+        let middle = if first { 0 } else { packet_count(rest.len, mtu) - 1 };
+        let count = self.train_length((burst, middle, mtu), |engine, len| {
+            engine.core.keys.remote(scope, rest.start, len, right).ok()
+        });
+        let len = rest.len.min(count * mtu);
+        let spans = self.core.keys.remote(scope, rest.start, len, right)?;
         self.demand(&spans, Usage::reading(OdpOps::READ))?;
         let (data, last) = (Data::gather(spans, &mut *self.io.memory)?, len == rest.len);
-        burst.add(len);
-        self.emit_response(psn, Response::Read(Position { first, last }), data);
+        burst.add(count, len);
+        let position = Position { first, last, coupled: (count - 1) as u8 };
+        self.emit_response(psn, Response::Read(position), data);
         if !last {
             let what = Answer::Read(Reading { rest: rest.after(len), is_first: false, ..reading });
             let msn = self.qp.lane.responder.answered_msn;
-            self.qp.lane.responder.outbox.push_front(Pending { psn: psn.plus(1), msn, what });
+            self.qp.lane.responder.outbox.push_front(Pending { psn: psn.plus(count), msn, what });
         }
         Ok(())
     }

@@ -124,10 +124,12 @@ impl Engine<'_> {
     }
 
     fn acknowledge(&mut self, psn: Psn, request: &Request, done: Done) {
-        let (mut packets, responder) = (1, &mut self.qp.lane.responder);
+        let (mut packets, responder) = (request.position.count(), &mut self.qp.lane.responder);
         responder.msn = responder.msn.wrapping_add(request.position.last.into());
         match done {
-            Done::Placed if request.ack_requested => self.answer(psn, Response::Ack),
+            Done::Placed if request.ack_requested => {
+                self.answer(psn.plus(packets - 1), Response::Ack)
+            }
             Done::Placed => {}
             Done::Read(range) => {
                 packets = packet_count(range.len, self.mtu());
@@ -211,7 +213,7 @@ impl Engine<'_> {
         if !request.position.first && self.qp.lane.responder.message.is_none() {
             return Err(Why::MessageBroken);
         }
-        self.qp.lane.rq_psn = psn.plus(1);
+        self.qp.lane.rq_psn = psn.plus(request.position.count());
         let why = match self.execute(request, data) {
             Ok(_) => return Ok(()),
             Err(Stop::Violation(

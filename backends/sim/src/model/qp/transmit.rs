@@ -135,7 +135,7 @@ impl Engine<'_> {
         self.state() == QpState::RTS && !is_fenced && !is_too_deep
     }
 
-    /// Sends one packet, or passes one request that has none.
+    /// Sends one packet or train, or passes one request that has none.
     fn send_next(&mut self, burst: &mut Burst) -> Result<(), Halt> {
         let mtu = self.mtu();
         if self.qp.lane.requester.cursor == self.qp.lane.requester.started {
@@ -149,12 +149,18 @@ impl Engine<'_> {
         }
         let (target, index, end_psn) = (self.target(wqe)?, psn.since(wqe.first_psn), wqe.end_psn());
         let mut request = self.segment(wqe, index, mtu);
-        let data = match wqe.is_fetch() {
-            true => Data::EMPTY,
-            false => self.gather(index * mtu, mtu.min(wqe.len - index * mtu))?,
+        let (is_fetch, rest) = (wqe.is_fetch(), wqe.len - index * mtu);
+        let count = match request.position {
+            Position { first: false, last: false, .. } => self.middle_run(burst, index, mtu),
+            _ => 1,
         };
-        let end_psn = if request.position.last { end_psn } else { psn.plus(1) };
-        burst.add(data.len());
+        request.position.coupled = (count - 1) as u8;
+        let data = match is_fetch {
+            true => Data::EMPTY,
+            false => self.gather(index * mtu, rest.min(count * mtu))?,
+        };
+        let end_psn = if request.position.last { end_psn } else { psn.plus(count) };
+        burst.add(count, data.len());
         request.ack_requested = self.is_reliable() && (request.position.last || burst.is_full());
         request.terms = self.check_leaving(psn, &request);
         self.emit(target, psn, Body::Request(request), data);
@@ -163,7 +169,7 @@ impl Engine<'_> {
         requester.next_psn = end_psn;
         requester.cursor += usize::from(request.position.last);
         if psn.is_before(requester.sent_end) {
-            self.core.counters.retransmissions += 1;
+            self.core.counters.retransmissions += u64::from(count);
             self.io.packets.back_mut().into_iter().for_each(|sent| sent.is_resent = true);
         } else {
             requester.sent_end = end_psn;
@@ -175,6 +181,18 @@ impl Engine<'_> {
             self.restart_ack_timer();
         }
         Ok(())
+    }
+
+    /// How many packets leave as one from `index` on, which is in the middle of the request at the cursor.
+    fn middle_run(&mut self, burst: &Burst, index: u32, mtu: u32) -> u32 {
+        let (requester, mut middle) =
+            (&self.qp.lane.requester, self.at_cursor().packets - 1 - index);
+        if requester.next_psn.is_before(requester.sent_end) {
+            middle = middle.min(requester.sent_end.since(requester.next_psn));
+        }
+        self.train_length((burst, middle, mtu), |engine, len| {
+            engine.resolve_source(index * mtu, len).ok()
+        })
     }
 
     /// Checks the request at the cursor and gives it its PSNs. A local one runs here, once.
@@ -317,7 +335,7 @@ impl Engine<'_> {
         };
         let position = match wqe.is_fetch() {
             true => Position::ONLY,
-            false => Position { first: index == 0, last: index + 1 == wqe.packets },
+            false => Position::new(index == 0, index + 1 == wqe.packets),
         };
         Request {
             operation,
@@ -341,12 +359,18 @@ impl Engine<'_> {
         }
     }
 
-    /// The memory behind part of the request at the cursor, paged in; none if it is inline.
+    /// The memory behind part of the request at the cursor; none if it is inline.
+    #[inline]
+    fn resolve_source(&self, offset: u32, len: u32) -> Result<Spans, Why> {
+        let Buffer::Registered(sges) = &self.at_cursor().buffer else { return Ok(Spans::new()) };
+        self.core.keys.local(self.scope(), sges, (offset, len), Access::empty())
+    }
+
+    /// The same, paged in.
     pub(super) fn source(&mut self, offset: u32, len: u32) -> Result<Spans, Denied> {
-        let wqe = self.at_cursor();
-        let Buffer::Registered(sges) = &wqe.buffer else { return Ok(Spans::new()) };
-        let spans = self.core.keys.local(self.scope(), sges, (offset, len), Access::empty())?;
-        self.demand(&spans, Usage::reading(OdpOps::of_opcode(wqe.opcode))).map(|()| spans)
+        let spans = self.resolve_source(offset, len)?;
+        let usage = Usage::reading(OdpOps::of_opcode(self.at_cursor().opcode));
+        self.demand(&spans, usage).map(|()| spans)
     }
 
     fn gather(&mut self, offset: u32, len: u32) -> Result<Data, Denied> {

@@ -75,7 +75,9 @@ impl Forger<'_> {
     }
 
     fn position(&mut self) -> Position {
-        Position { first: !self.flip(), last: !self.flip() }
+        let position = Position::new(!self.flip(), !self.flip());
+        let is_train = self.flip() && self.flip();
+        Position { coupled: if is_train { self.of(&[1, 2, 63, 255]) } else { 0 }, ..position }
     }
 
     fn operation(&mut self) -> Operation {

@@ -92,7 +92,7 @@ fn every_body() -> Vec<Body> {
     let responses = [
         Response::Ack,
         Response::Read(Position::ONLY),
-        Response::Read(Position { first: false, last: false }),
+        Response::Read(Position::new(false, false)),
         Response::AtomicAck { old: 1 },
         Response::Done,
         Response::NotReady { wait_code: 1, is_paging: false },

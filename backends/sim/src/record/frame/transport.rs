@@ -41,7 +41,7 @@ pub(super) fn encode(packet: &Packet, payload: &[u8], out: &mut Vec<u8>) -> Opti
 fn opcode(packet: &Packet) -> Option<u8> {
     let code = match &packet.body {
         Body::Request(request) => request_code(request),
-        Body::Response(Response::Read(Position { first, last })) => match (first, last) {
+        Body::Response(Response::Read(Position { first, last, .. })) => match (first, last) {
             (true, false) => 0x0d,
             (false, false) => 0x0e,
             (false, true) => 0x0f,
@@ -127,7 +127,7 @@ fn put_range(RemoteRange { start, len }: RemoteRange, out: &mut Vec<u8>) {
 
 fn put_response(response: &Response, msn: u32, out: &mut Vec<u8>) -> Option<()> {
     let syndrome = match response {
-        Response::Read(Position { first: false, last: false }) => return Some(()),
+        Response::Read(Position { first: false, last: false, .. }) => return Some(()),
         Response::Ack | Response::Read(_) | Response::AtomicAck { .. } | Response::Done => ACK,
         Response::NotReady { wait_code, .. } => RNR_NAK | wait_code,
         Response::SequenceError => NAK,
