@@ -1,4 +1,4 @@
-//! The figures of `docs/performance.md` that are not times. Each is a line `NAME VALUE UNIT`.
+//! The figures of `docs/performance.md` that are not times. Each is a line `NAME VALUE [UNIT]`.
 //!
 //! An argument selects the groups whose names contain it.
 
@@ -48,7 +48,7 @@ fn send() -> Result<()> {
     let before = allocations();
     (0..MESSAGES / BATCH).try_for_each(|_| sends.run())?;
     let made = allocations() - before;
-    println!("send/allocations {made} in {MESSAGES} messages");
+    println!("send/messages {MESSAGES}\nsend/allocations {made}");
     sends.verify()
 }
 
@@ -66,21 +66,22 @@ fn all_to_all() -> Result<()> {
     cluster.verify()
 }
 
-/// What a registration takes, and then each page that a peer writes, spread over the whole region.
+/// The heap that a registration takes. Then the resident memory of one, with pages all over it that
+/// a peer has written, divided by their number.
 fn odp() -> Result<()> {
-    const TOUCHED: usize = 4096;
+    const TOUCHED: usize = 16_384;
     const HUGE: usize = 64 << 30;
     let [client, server] = connect(&fabric().build()?, Profile::roce(), PAGE)?;
     let register = |len| server.node.pd.region(len, Access::FULL | Access::ON_DEMAND);
-    // The first one grows the device's tables, and brings the code in.
-    drop((register(PAGE)?, resident_bytes()));
+    // The first one grows the device's tables.
+    drop(register(PAGE)?);
     for (name, len) in [("4_KiB", PAGE), ("64_GiB", HUGE)] {
-        let (resident, heap) = (resident_bytes(), heap_bytes());
+        let before = heap_bytes();
         let _region = register(len)?;
-        let grown = (heap_bytes() - heap).max(resident_bytes() - resident);
-        println!("odp/{name} {grown} bytes");
+        println!("odp/{name} {} bytes", heap_bytes() - before);
     }
 
+    let before = resident_bytes();
     let region = register(HUGE)?;
     let touch = |offset: usize| {
         client.region.write(0, &(offset as u64 + 1).to_ne_bytes())?;
@@ -89,8 +90,6 @@ fn odp() -> Result<()> {
         client.node.cq.wait()?.success()?;
         region.read_u64(offset).map(|word| assert_eq!(word, offset as u64 + 1))
     };
-    touch(PAGE)?;
-    let before = resident_bytes();
     (0..HUGE).step_by(HUGE / TOUCHED).try_for_each(touch)?;
     println!("odp/touched {:.0} bytes per page", (resident_bytes() - before) / TOUCHED as f64);
     Ok(())

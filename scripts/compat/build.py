@@ -1,6 +1,7 @@
-"""Builds our own programs, in `programs/`, on the stacks under test."""
+"""Builds verbsim, and our own programs, in `programs/`, on the stacks under test."""
 
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from . import install
 from .case import Skipped, Source
 
 PROGRAMS = Path(__file__).parent / "programs"
+REPOSITORY = Path(__file__).resolve().parents[2]
 BUILT = install.CACHE / "programs"
 
 
@@ -41,3 +43,34 @@ def cargo_test(source: Source) -> list[str]:
     command = [cargo, "test", "--locked", f"--manifest-path={manifest}", f"--target-dir={BUILT}"]
     _run([*command, "--quiet", "--no-run"])
     return [*command, "--offline"]
+
+
+def prepare(sources: set[Source]) -> None:
+    """Everything is fetched now, since the cases' namespaces have no route out."""
+    local = (package for source in sources if not source.release for package in source.debian)
+    install.debian({"iproute2", *local})
+    for source in sources:
+        try:
+            if source.conda:
+                install.conda(source.conda)
+            if source.release:
+                install.chroot(source)
+            if source.mpi_program:
+                mpi_program(source)
+            if source.crate:
+                cargo_test(source)
+        except Skipped:
+            pass  # Each of its cases says so.
+
+
+def executables(*arguments: str) -> dict[str, Path]:
+    """Runs cargo in this repository, and gives the programs that it has built, by name."""
+    if not (cargo := shutil.which("cargo")):
+        raise Skipped("cargo is not installed")
+    command = [cargo, *arguments, "--message-format=json-render-diagnostics"]
+    messages = map(json.loads, subprocess.check_output(command, cwd=REPOSITORY).splitlines())
+    return {it["target"]["name"]: Path(it["executable"]) for it in messages if it.get("executable")}
+
+
+def verbsim() -> Path:
+    return executables("build", "--release", "-p", "verbsim-cli")["verbsim"]

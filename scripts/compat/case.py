@@ -45,6 +45,8 @@ class Case:
     listens_on_tcp: bool = True
     profile: str = "roce"
     options: tuple[str, ...] = ()
+    # If not, it runs without verbsim, as a baseline does.
+    simulated: bool = True
     quick: bool = False
     # Whether it runs only with `--all`.
     opt_in: bool = False

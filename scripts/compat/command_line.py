@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import json
 import pkgutil
 import re
 import signal
@@ -42,8 +41,8 @@ def main(description: str) -> int:
         rows = [row for row in rows if re.search(options.pattern, " ".join(row[0].split()))]
         if not rows:
             parser.error(f"no case matches {options.pattern!r}")
-        _install([case for _, case in rows])
-        return _run(rows, options.verbsim or _build(), options.verbose)
+        build.prepare({case.source for _, case in rows})
+        return _run(rows, options.verbsim or build.verbsim(), options.verbose)
     except (OSError, Skipped, re.error, subprocess.SubprocessError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
     except KeyboardInterrupt:
@@ -57,32 +56,6 @@ def _rows() -> list[tuple[str, Case | Verdict]]:
             origin = "conda-forge" if case.source.conda else case.source.release or "Debian"
             rows.append((f"{origin:12}{case.profile:10}{case.name}", case))
     return rows
-
-
-def _install(cases: list[Case | Verdict]) -> None:
-    """Everything is fetched now, since the cases' namespaces have no route out."""
-    sources = {case.source for case in cases}
-    local = (package for source in sources if not source.release for package in source.debian)
-    install.debian({"iproute2", *local})
-    for source in sources:
-        try:
-            if source.conda:
-                install.conda(source.conda)
-            if source.release:
-                install.chroot(source)
-            if source.mpi_program:
-                build.mpi_program(source)
-            if source.crate:
-                build.cargo_test(source)
-        except Skipped:
-            pass  # Each of its cases says so.
-
-
-def _build() -> Path:
-    command = "cargo build --release -p verbsim-cli --message-format=json-render-diagnostics"
-    messages = subprocess.check_output(command.split(), cwd=Path(__file__).parent)
-    executables = (json.loads(line).get("executable") for line in messages.splitlines())
-    return Path(next(filter(None, executables)))
 
 
 def _run(rows: list[tuple[str, Case | Verdict]], verbsim: Path, is_verbose: bool) -> int:

@@ -117,8 +117,8 @@ class Runner:
 
     def _run(self, case: Case) -> None:
         port = network.free_port()
-        earlier_hubs = self._hubs()
-        hubs = lambda: self._hubs() - earlier_hubs
+        earlier_hubs = processes_of(self.verbsim)
+        hubs = lambda: processes_of(self.verbsim) - earlier_hubs
         with self._metering(case, port):
             if case.server:
                 server = self._start(case, "server", case.server, port)
@@ -164,7 +164,8 @@ class Runner:
         words = self._words(case, program, port)
         variables = list(itertools.takewhile(lambda word: re.match(r"\w+=", word), words))
         words, source, user = words[len(variables) :], case.source, self._user(case)
-        command = [*(["env", *variables] if variables else []), *self._verbsim_run(case, port)]
+        command = ["env", *variables] if variables else []
+        command += self._verbsim_run(case, port) if case.simulated else []
         if source.crate:
             command, user = [*_as_cargos_runner(source, command, user), "--", *words], {}
         else:
@@ -199,14 +200,15 @@ class Runner:
                 raise Failed(complaint)
             time.sleep(POLL_SECONDS)
 
-    def _hubs(self) -> set[int]:
-        """The processes that run this runner's copy of verbsim."""
-        found = set()
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                if (process / "exe").samefile(self.verbsim):
-                    found.add(int(process.name))
-        return found
+
+def processes_of(program: Path) -> set[int]:
+    """Those that run this very file. Of a copy of verbsim, they are the hubs."""
+    found = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "exe").samefile(program):
+                found.add(int(process.name))
+    return found
 
 
 def _as_cargos_runner(source: Source, runner: list[str], user: dict[str, Any]) -> list[str]:
