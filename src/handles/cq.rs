@@ -135,25 +135,15 @@ impl Cq {
     /// none moves time a little, so a polling loop makes progress.
     #[inline]
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> Result<usize> {
-        // SAFETY: the handle is live, and pushing calls no backend.
-        unsafe {
-            self.context()
-                .verbs()
-                .poll_cq(self.handle(), max, &mut |completion| into.push(completion))
-        }
+        // SAFETY: the handle is live.
+        unsafe { self.context().verbs().poll_into(self.handle(), max, into) }
     }
 
     /// The next completion, if there is one.
     #[inline]
     pub fn try_next(&self) -> Result<Option<Completion>> {
-        let mut next = None;
-        // SAFETY: the handle is live, and storing calls no backend.
-        unsafe {
-            self.context()
-                .verbs()
-                .poll_cq(self.handle(), 1, &mut |completion| next = Some(completion))
-        }?;
-        Ok(next)
+        // SAFETY: the handle is live.
+        unsafe { self.context().verbs().poll_one(self.handle()) }
     }
 
     /// Waits for the next completion, failed or not. On hardware this polls, with naps once it

@@ -163,6 +163,16 @@ impl Qp {
     /// Posts send requests, up to the first bad one. Those before it run.
     #[inline]
     pub fn post_list(&self, requests: &[Wr<'_>]) -> Result<(), PostError> {
+        let borrows =
+            |it: &Wr<'_>| it.destination.is_some() || matches!(it.operands, Operands::Bind(_));
+        if requests.iter().any(borrows) {
+            return self.post_borrowing(requests);
+        }
+        // SAFETY: the handle is live, and the requests name no other.
+        unsafe { self.0.context.verbs().post_send(self.handle(), requests) }
+    }
+
+    fn post_borrowing(&self, requests: &[Wr<'_>]) -> Result<(), PostError> {
         let foreign = requests.iter().enumerate().find_map(|(index, request)| {
             Some(PostError::new(index, self.check_borrowed("post_send", request).err()?))
         });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use verbsim::sim::{Fabric, Profile};
-use verbsim::{Advice, AdviseFlags, RegionConfig};
+use verbsim::{Advice, AdviseFlags};
 
 use crate::net;
 use crate::support::*;
@@ -178,7 +178,7 @@ fn a_vast_region_costs_only_the_pages_that_are_touched() -> Result<()> {
     const LEN: usize = 64 << 30;
     let net = net(6);
     let (client, server) = net.rc_pair()?;
-    let inbox = server.pd.create_region(RegionConfig::new(LEN, PAGED))?;
+    let inbox = server.pd.region(LEN, PAGED)?;
     time_of(
         &net,
         &client,

@@ -255,6 +255,25 @@ pub unsafe trait Verbs: Send + Sync {
         each: &mut dyn FnMut(Completion),
     ) -> Result<usize>;
 
+    /// [`poll_cq`](Self::poll_cq) onto the end of `into`. A backend may build them in place.
+    unsafe fn poll_into(
+        &self,
+        cq: CqHandle,
+        max: usize,
+        into: &mut Vec<Completion>,
+    ) -> Result<usize> {
+        // SAFETY: the caller's promise, and pushing calls no backend.
+        unsafe { self.poll_cq(cq, max, &mut |completion| into.push(completion)) }
+    }
+
+    /// [`poll_cq`](Self::poll_cq) for one completion. A backend may build it in place.
+    unsafe fn poll_one(&self, cq: CqHandle) -> Result<Option<Completion>> {
+        let mut next = None;
+        // SAFETY: the caller's promise, and storing calls no backend.
+        unsafe { self.poll_cq(cq, 1, &mut |completion| next = Some(completion)) }?;
+        Ok(next)
+    }
+
     /// Asks for one notification on the CQ's channel.
     unsafe fn req_notify_cq(&self, _cq: CqHandle, _arm: Arm) -> Result<()> {
         unsupported("req_notify_cq")

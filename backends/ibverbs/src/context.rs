@@ -41,6 +41,11 @@ impl HwContext {
     pub fn new(nic: Nic) -> Self {
         Self { nic, reactor: Reactor::default() }
     }
+
+    #[cfg(test)]
+    pub fn nic(&self) -> &Nic {
+        &self.nic
+    }
 }
 
 // SAFETY: the device reaches memory only through keys, and the kernel revokes those before a
@@ -199,6 +204,21 @@ unsafe impl Verbs for HwContext {
     ) -> Result<usize> {
         // SAFETY: the handle is live, and `each` does not panic.
         unsafe { unboxed::<Cq>(cq.0).poll(max, each) }
+    }
+
+    unsafe fn poll_into(
+        &self,
+        cq: CqHandle,
+        max: usize,
+        into: &mut Vec<Completion>,
+    ) -> Result<usize> {
+        // SAFETY: the handle is live.
+        unsafe { unboxed::<Cq>(cq.0).poll_into(max, into) }
+    }
+
+    unsafe fn poll_one(&self, cq: CqHandle) -> Result<Option<Completion>> {
+        // SAFETY: the handle is live.
+        unsafe { unboxed::<Cq>(cq.0).poll_one() }
     }
 
     unsafe fn req_notify_cq(&self, cq: CqHandle, arm: Arm) -> Result<()> {

@@ -8,7 +8,7 @@ use std::ptr::{self, NonNull};
 use rdma_sys::{ibv_context, ibv_gid_entry, verbs_context};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 pub use verbsim_api::invalid;
-use verbsim_api::{Errno, Error, Result, Tag};
+use verbsim_api::{Errno, Error, PostError, Result, Tag};
 
 /// More bytes, requests or entries than any device takes where this bounds them. Providers add
 /// and multiply such counts in an `int`, which must not wrap.
@@ -115,9 +115,24 @@ pub fn unavailable(call: &'static str, cause: &'static str) -> Error {
 pub fn check(call: &'static str, code: c_int) -> Result<()> {
     match code {
         0 => Ok(()),
-        -1 => Err(failure(call, last_errno())),
-        _ => Err(failure(call, Errno(code.saturating_abs()))),
+        _ => Err(failure_of(call, code)),
     }
+}
+
+#[cold]
+fn failure_of(call: &'static str, code: c_int) -> Error {
+    failure(call, if code == -1 { last_errno() } else { Errno(code.saturating_abs()) })
+}
+
+/// The error of a post that has returned `code`, and has named `bad` among the requests of `list`.
+#[cold]
+pub fn refused<T>(
+    call: &'static str,
+    code: c_int,
+    mut list: impl Iterator<Item = *const T>,
+    bad: *const T,
+) -> PostError {
+    PostError::new(list.position(|request| request == bad).unwrap_or(0), failure_of(call, code))
 }
 
 /// For calls that read a non-blocking descriptor: whether there was something.
@@ -194,6 +209,7 @@ pub fn tag_of(user_context: *mut c_void) -> Tag {
 }
 
 /// A count as C's `int`. One too large stays too large.
+#[inline]
 pub fn int(count: impl TryInto<c_int>) -> c_int {
     count.try_into().unwrap_or(c_int::MAX)
 }
@@ -226,6 +242,7 @@ macro_rules! zeroed {
 zeroed! {
     ibv_cq_init_attr_ex ibv_device_attr_ex ibv_gid_entry ibv_parent_domain_init_attr ibv_port_attr
     ibv_qp_attr ibv_qp_init_attr ibv_qp_init_attr_ex ibv_send_wr ibv_srq_attr ibv_srq_init_attr_ex
+    ibv_wc
 }
 
 // SAFETY: a union of pointers and a number, and a number.

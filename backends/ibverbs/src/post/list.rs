@@ -11,10 +11,10 @@ use verbsim_api::{
     Errno, Error, Opcode, Operands, Payload, PostError, QpType, Result, Rkey, WindowType, Wr,
 };
 
-use super::{Posting, flags, payload, refuse};
+use super::{Posting, STACK_ROOM, flags, payload, refuse};
 use crate::nic::Nic;
 use crate::qp::Qp;
-use crate::sys::{Zeroed, check, int, object_of};
+use crate::sys::{Zeroed, check, int, object_of, refused};
 use crate::window::{advance_key, bind_of, bind_to_c};
 
 /// Whether a provider can take these two in one call. A window's key changes after a bind, and
@@ -30,6 +30,33 @@ impl Qp {
     /// The QP and the handles in the requests must be live, and `nic`'s.
     #[inline]
     pub unsafe fn post_list(&self, nic: &Nic, requests: &[Wr<'_>]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match requests {
+                // A loop that is known to run once is none.
+                [_] if self.takes_plain_lists => {
+                    self.post_plain::<1>(requests).unwrap_or_else(|| self.post_any(nic, requests))
+                }
+                _ => self.post_several(nic, requests),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn post_several(&self, nic: &Nic, requests: &[Wr<'_>]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let may_be_plain = self.takes_plain_lists && !requests.is_empty();
+            let posted = may_be_plain.then(|| self.post_plain::<STACK_ROOM>(requests)).flatten();
+            posted.unwrap_or_else(|| self.post_any(nic, requests))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `post_list`.
+    #[inline(never)]
+    pub unsafe fn post_any(&self, nic: &Nic, requests: &[Wr<'_>]) -> Result<(), PostError> {
         let posted = Posting::begin(self, nic, requests)
             .map_err(|error| PostError::new(0, error))
             // SAFETY: the caller's promise.
@@ -86,8 +113,9 @@ impl Posting<'_> {
     /// `requests` must not be empty.
     #[inline]
     unsafe fn hand_over(&self, requests: &[Wr<'_>]) -> Result<(), PostError> {
-        let empty = |_| (ibv_send_wr::zeroed(), ibv_sge { addr: 0, length: 0, lkey: 0 });
-        let mut list: SmallVec<[_; 8]> = requests.iter().map(empty).collect();
+        let empty = || (ibv_send_wr::zeroed(), ibv_sge { addr: 0, length: 0, lkey: 0 });
+        let mut list = SmallVec::<[_; STACK_ROOM]>::new();
+        requests.iter().for_each(|_| list.push(empty()));
         let (mut first, mut bad) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the handles are live; the list, its entries and their bytes outlive the call.
         let code = unsafe {
@@ -98,9 +126,10 @@ impl Posting<'_> {
             }
             ibv_post_send(self.qp.raw, first, &mut bad)
         };
-        check("post_send", code).map_err(|error| {
-            PostError::new(list.iter().position(|entry| ptr::eq(&entry.0, bad)).unwrap_or(0), error)
-        })
+        match code {
+            0 => Ok(()),
+            _ => Err(refused("post_send", code, list.iter().map(|entry| &raw const entry.0), bad)),
+        }
     }
 
     /// Makes the checks of the header's inline `ibv_bind_mw`, on which providers rely.

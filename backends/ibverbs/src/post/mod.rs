@@ -2,6 +2,7 @@
 
 mod batch;
 mod list;
+mod plain;
 mod receive;
 
 use parking_lot::{MutexGuard, RwLockReadGuard};
@@ -20,6 +21,9 @@ use crate::sys::MAX_COUNT;
 
 /// mlx4 reads a frame's destination from its first entry, however short that is. It has no TSO.
 const MAC_LEN: usize = 6;
+
+/// The requests that are translated on the stack. A longer list is allocated.
+const STACK_ROOM: usize = 64;
 
 const _: () =
     assert!(size_of::<Sge>() == size_of::<ibv_sge>() && align_of::<Sge>() == align_of::<ibv_sge>());

@@ -1,14 +1,15 @@
 //! Posting receives.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use rdma_sys::{ibv_post_recv, ibv_recv_wr};
-use smallvec::SmallVec;
 use verbsim_api::{PostError, Recv};
 
+use super::STACK_ROOM;
 use crate::qp::Qp;
-use crate::sys::{check, int, invalid};
+use crate::sys::{int, invalid, refused};
 
 impl Qp {
     /// # Safety
@@ -18,42 +19,82 @@ impl Qp {
     pub unsafe fn post_recv(&self, requests: &[Recv]) -> Result<(), PostError> {
         // Not every provider checks that there is a ring before it writes to one.
         if let Some(cause) = self.lacks_receive_queue {
-            return Err(PostError::new(0, self.name(invalid("post_recv", cause))));
+            return Err(self.refuse_receives(cause));
         }
-        let _gate = self.gate.lock();
         // SAFETY: the caller's promise; the list outlives the call.
-        let posted = post_receives("post_recv", requests, |list, bad| unsafe {
-            ibv_post_recv(self.raw, list, bad)
-        });
-        self.count_unfinished(posted.as_ref().map_or_else(PostError::index, |()| requests.len()));
-        posted.map_err(|failed| failed.map_error(|error| self.name(error)))
+        let post = |list, bad: &mut _| unsafe { ibv_post_recv(self.raw, list, bad) };
+        let _gate = self.gate.lock();
+        match post_receives("post_recv", requests, post) {
+            Ok(()) => {
+                self.count_unfinished(requests.len());
+                Ok(())
+            }
+            Err(refused) => {
+                self.count_unfinished(refused.index());
+                Err(self.name_refused(refused))
+            }
+        }
+    }
+
+    #[cold]
+    fn refuse_receives(&self, cause: &'static str) -> PostError {
+        PostError::new(0, self.name(invalid("post_recv", cause)))
     }
 }
 
 /// Links `requests` into a C list for `post`, which gets its head and the place for the bad one.
-#[inline]
+#[inline(always)]
 pub fn post_receives(
     call: &'static str,
     requests: &[Recv],
     post: impl FnOnce(*mut ibv_recv_wr, &mut *mut ibv_recv_wr) -> c_int,
 ) -> Result<(), PostError> {
-    let translate = |request: &Recv| ibv_recv_wr {
-        wr_id: request.wr_id,
-        next: ptr::null_mut(),
-        sg_list: request.sges.as_ptr().cast_mut().cast(),
-        num_sge: int(request.sges.len()),
-    };
-    let mut list: SmallVec<[_; 16]> = requests.iter().map(translate).collect();
-    let mut first: *mut ibv_recv_wr = ptr::null_mut();
-    for entry in list.iter_mut().rev() {
-        entry.next = first;
-        first = entry;
+    match requests {
+        // SAFETY: there is one of each.
+        [_] => unsafe { post_from(&mut [MaybeUninit::uninit()], call, requests, post) },
+        _ => post_several(call, requests, post),
     }
-    if first.is_null() {
-        return Ok(());
+}
+
+#[inline(never)]
+fn post_several(
+    call: &'static str,
+    requests: &[Recv],
+    post: impl FnOnce(*mut ibv_recv_wr, &mut *mut ibv_recv_wr) -> c_int,
+) -> Result<(), PostError> {
+    // SAFETY: the room is as long as the list, which is not empty.
+    unsafe {
+        match [const { MaybeUninit::uninit() }; STACK_ROOM].get_mut(..requests.len()) {
+            Some([]) => Ok(()),
+            Some(room) => post_from(room, call, requests, post),
+            None => post_from(&mut Box::new_uninit_slice(requests.len()), call, requests, post),
+        }
     }
-    let mut bad = ptr::null_mut();
-    check(call, post(first, &mut bad)).map_err(|error| {
-        PostError::new(list.iter().position(|entry| ptr::eq(entry, bad)).unwrap_or(0), error)
-    })
+}
+
+/// # Safety
+///
+/// `room` must have a place for each request, and there must be one.
+#[inline(always)]
+unsafe fn post_from(
+    room: &mut [MaybeUninit<ibv_recv_wr>],
+    call: &'static str,
+    requests: &[Recv],
+    post: impl FnOnce(*mut ibv_recv_wr, &mut *mut ibv_recv_wr) -> c_int,
+) -> Result<(), PostError> {
+    let (first, mut bad) = (room.as_mut_ptr().cast::<ibv_recv_wr>(), ptr::null_mut());
+    let mut place = first;
+    // SAFETY: the caller's promise.
+    unsafe {
+        for Recv { wr_id, sges, .. } in requests {
+            let (sg_list, num_sge) = (sges.as_ptr().cast_mut().cast(), int(sges.len()));
+            place.write(ibv_recv_wr { wr_id: *wr_id, next: place.add(1), sg_list, num_sge });
+            place = place.add(1);
+        }
+        (*place.sub(1)).next = ptr::null_mut();
+    }
+    match post(first, &mut bad) {
+        0 => Ok(()),
+        code => Err(refused(call, code, room.iter().map(MaybeUninit::as_ptr), bad)),
+    }
 }

@@ -154,6 +154,7 @@ impl Qp {
             qpn: unsafe { (*raw).qp_num }.into(),
             gate: parent.as_ref().and_then(Parent::gate).unwrap_or_default(),
             has_send_queue: !is_hash && !is_target,
+            takes_plain_lists: false,
             lacks_receive_queue: match init.qp_type {
                 QpType::XRC_SEND | QpType::DCI => Some("the QP only sends"),
                 _ if is_hash => Some("the QP takes its receives from work queues"),
@@ -226,6 +227,9 @@ impl Nic {
             if qp.has_send_queue && !init.send_ops.is_empty() {
                 qp.prepare_for_batches(self, init, attr.cap.max_send_wr);
             }
+            qp.takes_plain_lists = matches!(init.qp_type, QpType::RC | QpType::UC)
+                && qp.counting.is_none()
+                && qp.unfinished.is_none();
             Ok(qp.into_info(caps_from_c(attr.cap)))
         }
     }

@@ -12,8 +12,8 @@ use rdma_sys::{
     ibv_qp_rate_limit_attr, ibv_query_qp,
 };
 use verbsim_api::{
-    Errno, Error, Gid, Lid, QpAttr, QpMask, QpState, QpType, Qpn, RateLimit, Result, SendOps,
-    transition,
+    Errno, Error, Gid, Lid, PostError, QpAttr, QpMask, QpState, QpType, Qpn, RateLimit, Result,
+    SendOps, transition,
 };
 
 use crate::convert::{qp_attr_from_c, qp_attr_to_c};
@@ -46,6 +46,8 @@ pub struct Qp {
     qpn: AtomicU32,
     pub gate: Gate,
     pub has_send_queue: bool,
+    /// Whether it is RC or UC, and nothing counts its requests.
+    pub takes_plain_lists: bool,
     /// Why it has none.
     pub lacks_receive_queue: Option<&'static str>,
     pub max_tso_header: u16,
@@ -89,6 +91,11 @@ impl Qp {
 
     pub fn name(&self, error: Error) -> Error {
         error.on_qp(self.qp_type, self.qpn())
+    }
+
+    #[cold]
+    pub fn name_refused(&self, refused: PostError) -> PostError {
+        refused.map_error(|error| self.name(error))
     }
 
     #[inline]

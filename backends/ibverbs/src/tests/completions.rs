@@ -31,6 +31,50 @@ fn a_plain_cq_gives_only_the_fields_that_each_completion_defines() {
     assert_eq!(all[2].to_string(), "wr_id 2 on QP 0x5: Status(200) (vendor_err 0x7)");
 }
 
+#[test]
+fn each_way_of_polling_gives_the_same_completions() {
+    const ENTRIES: u64 = 100;
+    thread_local!(static NEXT: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
+    /// Has so many entries of all kinds, and then fails.
+    unsafe extern "C" fn poll_cq(_: *mut ibv_cq, count: c_int, out: *mut ibv_wc) -> c_int {
+        let out = unsafe { slice::from_raw_parts_mut(out, count as usize) };
+        let fill = |(wc, n): (&mut ibv_wc, u64)| {
+            wc.opcode = [0, 1, 2, 3, 128, 128, 129][n as usize % 7];
+            (wc.status, wc.wc_flags) = (if n % 11 == 0 { 5 } else { 0 }, n as u32 % 16);
+            (wc.wr_id, wc.qp_num, wc.byte_len, wc.vendor_err, wc.src_qp) = (n, 5, 6, 7, 8);
+            (wc.slid, wc.sl, wc.dlid_path_bits) = (9, 10, 11);
+            wc.imm_data_invalidated_rkey_union.imm_data = 12;
+            NEXT.set(n + 1);
+        };
+        let filled = out.iter_mut().zip(NEXT.get()..ENTRIES).map(fill).count();
+        if filled > 0 { filled as c_int } else { -1 }
+    }
+    for is_counted in [false, true] {
+        let rig = Rig::new(fake_mlx5());
+        rig.qp(QpType::RC, if is_counted { SendOps::SEND } else { SendOps::empty() });
+        unsafe {
+            assert!(rig.poll_one(rig.cq).unwrap().is_none());
+            assert_eq!(rig.poll_into(rig.cq, 5, &mut Vec::new()).unwrap(), 0);
+            (*rig.ops).context.ops.poll_cq = Some(poll_cq);
+            NEXT.set(0);
+            let expected = format!("{:?}", rig.poll(rig.cq, usize::MAX));
+
+            NEXT.set(0);
+            let mut all = Vec::new();
+            let counts =
+                [0, 4, 64, usize::MAX].map(|max| rig.poll_into(rig.cq, max, &mut all).ok());
+            assert_eq!(counts, [0, 4, 64, 32].map(Some));
+            assert_eq!(format!("{all:?}"), expected);
+            assert_eq!(errno(rig.poll_into(rig.cq, 1, &mut all)), Some(Errno::EIO));
+
+            NEXT.set(0);
+            let all: Vec<_> = (0..ENTRIES).flat_map(|_| rig.poll_one(rig.cq).unwrap()).collect();
+            assert_eq!(format!("{all:?}"), expected);
+            assert_eq!(errno(rig.poll_one(rig.cq)), Some(Errno::EIO));
+        }
+    }
+}
+
 /// Holds the completions 1 to 3: two receives that invalidated a key, and a send. It can read every
 /// field, whether or not that was asked for.
 unsafe extern "C" fn create_cq(

@@ -42,6 +42,52 @@ fn a_list_reaches_the_provider_field_by_field() {
 }
 
 #[test]
+fn the_short_way_posts_and_refuses_what_the_long_way_does() {
+    let (rig, too_long) = (Rig::new(Provider::Other), &*vec![0; (1 << 20) + 1].leak());
+    let payloads =
+        [LOCAL.into(), [LOCAL; 3].into(), SgList::empty().into(), Payload::Inline(&[7, 8])];
+    let payloads = payloads.into_iter().chain([&[], too_long].map(Payload::Inline));
+    let vary = |payload: Payload<'static>, opcode: u32| {
+        let mut request = Wr::new(Opcode(opcode), payload).id(opcode.into());
+        (request.remote, request.imm) = (REMOTE, 0x0102_0304);
+        request.flags = SendFlags::from_bits_retain(opcode * 5 + 9);
+        request
+    };
+    let mut lists: Vec<Vec<_>> = vec![Vec::new()];
+    for payload in payloads {
+        lists.extend((0..17).map(|opcode| vec![vary(payload.clone(), opcode)]));
+        for (len, opcodes) in [(5, 5), (7, 7), (64, 5), (65, 5)] {
+            lists.push((0..len).map(|at| vary(payload.clone(), at % opcodes)).collect());
+        }
+        lists.push([1, 2, REFUSED, 3].map(|id| vary(payload.clone(), 2).id(id)).into());
+    }
+    for qp_type in [QpType::RC, QpType::UC] {
+        let qp = inside(rig.qp(qp_type, SendOps::empty()));
+        assert!(qp.takes_plain_lists);
+        let seen = |posted: Result<(), PostError>| {
+            (posted.map_err(|refused| (refused.index(), refused.to_string())), notes())
+        };
+        for list in &lists {
+            let short = seen(unsafe { qp.post_list(rig.nic(), list) });
+            assert_eq!(short, seen(unsafe { qp.post_any(rig.nic(), list) }));
+        }
+    }
+    let counted = Rig::new(fake_mlx5());
+    assert!(!inside(counted.qp(QpType::RC, SendOps::SEND)).takes_plain_lists);
+}
+
+#[test]
+fn receives_reach_the_provider_however_many_they_are() {
+    let rig = Rig::new(Provider::Other);
+    let qp = rig.qp(QpType::RC, SendOps::empty());
+    for len in [0, 1, 2, 64, 65] {
+        let list: Vec<_> = (100..100 + len).map(|id| Recv::new(LOCAL).id(id)).collect();
+        unsafe { rig.post_recv(qp, &list) }.unwrap();
+        assert!((100..100 + len).map(|id| format!("{id}: [0x10+8 key 3]")).eq(notes()));
+    }
+}
+
+#[test]
 fn a_remote_address_is_never_taken_for_an_address_handle() {
     let rig = Rig::new(fake_efa());
     for qp_type in [QpType::UD, QpType::SRD] {
