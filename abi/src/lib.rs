@@ -8,6 +8,7 @@ mod c;
 mod absent;
 mod cm;
 mod convert;
+#[macro_use]
 mod discovery;
 mod doorbell;
 mod entry;

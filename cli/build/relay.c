@@ -2,8 +2,9 @@
  * integers or pointers. */
 typedef long (*function)(long, long, long, long, long, long);
 
-#define EACH_SLOT(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9) DO(10) DO(11)
-#define SLOTS 12
+#define EACH_SLOT(DO) \
+	DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9) DO(10) DO(11) DO(12) DO(13) DO(14) DO(15)
+#define SLOTS 16
 
 static function targets[SLOTS];
 

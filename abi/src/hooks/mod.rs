@@ -1,5 +1,5 @@
-//! Hooks on the libc calls that take pages away, and on `_exit`. `verbsim_hook_NAME` is exported as
-//! `NAME`.
+//! Hooks on the libc calls that take pages away, on signals, and on `_exit`. `verbsim_hook_NAME` is
+//! exported as `NAME`.
 //!
 //! They run in every process, inside allocators and before constructors. An allocator may map
 //! memory while it holds a lock that `dlsym` would need, so until our constructor has looked up the
@@ -8,6 +8,7 @@
 mod next;
 mod patched;
 mod sanitizer;
+mod signals;
 
 use std::ffi::{c_int, c_long, c_void};
 use std::mem::transmute;

@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_char, c_void};
 
 use super::Next;
 
-/// The hooked calls by which it learns that a socket has ordered two of the program's threads. Each has
-/// a slot in `cli/build/relay.c`.
-const ORDERING: [&CStr; 12] = [
+/// The hooked calls by which it learns that a socket has ordered two of the program's threads, and
+/// what becomes of signals. Each has a slot in `cli/build/relay.c`.
+const RELAYED: [&CStr; 16] = [
     c"socket",
     c"connect",
     c"accept",
@@ -19,6 +19,10 @@ const ORDERING: [&CStr; 12] = [
     c"recvfrom",
     c"recvmsg",
     c"recvmmsg",
+    c"sigaction",
+    c"signal",
+    c"sigprocmask",
+    c"pthread_sigmask",
 ];
 
 /// `verbsim run` says the same in `TSAN_OPTIONS`, since a definition in the executable beats this one.
@@ -31,7 +35,7 @@ extern "C" fn suppressions() -> *const c_char {
 /// A function in another library that calls `next`, if that is a call which it must not ignore.
 pub fn relay(name: &CStr, next: *mut c_void) -> Option<*mut c_void> {
     type Relay = unsafe extern "C" fn(usize, *mut c_void) -> *mut c_void;
-    let slot = ORDERING.iter().position(|&it| it == name && !next.is_null())?;
+    let slot = RELAYED.iter().position(|&it| it == name && !next.is_null())?;
     let relay = Next::new(c"verbsim_relay").first();
     // SAFETY: the function has this type, and only stores the address.
     unsafe {

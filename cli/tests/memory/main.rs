@@ -23,6 +23,10 @@ cases!(
     pinning: unmapped, mapped_over, discarded, moved, protected, segments, freed, reallocated,
     trimmed, unmapped_past_the_hooks, forked, among_threads_and_signals
 );
+cases!(
+    signals: unseen, behind_a_later_handler, after_a_vfork, blocked_later, blocked_from_birth,
+    own_fault, sent, fatal
+);
 
 #[test]
 fn the_limit_on_locked_memory_holds_on_request() {

@@ -1,14 +1,15 @@
 //! The memory of a program that verbsim knows nothing about.
 //!
-//! Every copy goes through the kernel, so no address can crash the library. No process can pin its
-//! own pages, so [`calls`] stands around the calls that would take them away, and moves them to a
-//! *shelter* first.
+//! No address can crash the library: a copy goes through the kernel, unless its fault would be
+//! caught. No process can pin its own pages, so [`calls`] stands around the calls that would take
+//! them away, and moves them to a *shelter* first.
 //!
 //! Those calls come from inside allocators. So nothing under the registry's lock allocates, calls
 //! a function that can be hooked, or waits for another lock.
 #![allow(unsafe_code)]
 
 pub mod calls;
+mod direct;
 mod filter;
 mod invalidations;
 mod kernel;
@@ -36,9 +37,11 @@ pub(crate) fn open(enforces_memlock: bool) -> Result<Box<dyn HostMemory>> {
     let registry = Registry::of_this_process();
     let next_invalidation = registry.invalidations.end();
     let mut memory = ProgramMemory { registry, enforces_memlock, next_invalidation };
-    // A first copy finds out whether it takes sockets, while an error can still be explained.
+    // The kernel's first copy finds out whether it takes sockets, while an error can be explained.
     let byte = [0u8];
-    _ = memory.read(Span::pinned(byte.as_ptr().expose_provenance(), 1), &mut [0]);
+    let unpinned =
+        Span { start: byte.as_ptr().expose_provenance(), len: 1, backing: Backing::File };
+    _ = memory.read(unpinned, &mut [0]);
     match registry.state.lock().and_then(|state| state.copier.kernel.obstacle()) {
         None => Ok(Box::new(memory)),
         Some(obstacle) => Err(Error::new(
@@ -58,11 +61,15 @@ struct ProgramMemory {
 
 impl ProgramMemory {
     fn transfer(&self, from: &[Span], to: &[Span], direction: Direction) -> Result<(), Unmapped> {
+        // A thread-local's first use may allocate, so this comes before the lock.
+        let is_open_to_faults = direct::is_open_to_faults();
         let mut state = self.registry.state.lock().ok_or(Unmapped)?;
+        // SAFETY: the lock is held.
+        let direct = is_open_to_faults.then(|| unsafe { direct::Direct::get() }).flatten();
         let registry::State { pins, copier } = &mut *state;
         // SAFETY: each span is a borrowed slice or registered memory, which the program has left
         // to the device.
-        unsafe { copier.transfer(pins, from, to, direction) }
+        unsafe { copier.transfer(pins, (from, to), direction, direct) }
     }
 }
 

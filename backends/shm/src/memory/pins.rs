@@ -77,13 +77,13 @@ impl Pins {
     }
 
     /// Where a span starts now, and how many of its bytes lie together there.
+    #[inline]
     pub fn locate(&mut self, span: Span, writes: bool) -> (Place, usize) {
         let in_place = |reach| (Place { address: span.start, reach }, span.len);
         let pin = match span.backing {
             Backing::Void => return in_place(Reach::Nothing),
-            Backing::File | Backing::Paged(_) | Backing::Pinned(PinId::NONE) => {
-                return in_place(Reach::Unpinned);
-            }
+            Backing::File | Backing::Paged(_) => return in_place(Reach::Unpinned),
+            Backing::Pinned(PinId::NONE) => return in_place(Reach::Own),
             Backing::Pinned(pin) => pin,
         };
         let pieces = &self.pieces;

@@ -84,8 +84,14 @@ impl Registry {
         if HOLDS.load(Ordering::Relaxed) == 0 {
             return None;
         }
+        Self::current()
+    }
+
+    /// The registry, if there is one. It may be the parent's.
+    #[inline]
+    pub fn current() -> Option<&'static Self> {
         // SAFETY: a registry is never freed once it is published.
-        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
+        unsafe { CURRENT.load(Ordering::SeqCst).as_ref() }
     }
 
     /// A child of `vfork`, `_Fork` or `clone` runs no fork handlers.

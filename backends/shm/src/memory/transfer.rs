@@ -2,6 +2,7 @@
 
 use verbsim_sim::remote::{Span, Unmapped, pair_up};
 
+use super::direct::Direct;
 use super::kernel::{self, Direction, Extent, Kernel};
 use super::pins::Pins;
 
@@ -16,12 +17,21 @@ const WORD: usize = 8;
 pub(super) enum Reach {
     /// The request fails.
     Unpinned,
+    /// The same, but it is the library's own, and so is not expected to fail.
+    Own,
     /// The pages went unseen. A device would still have them, so they act as [`Reach::Nothing`].
     Pinned,
     /// The program has protected the pages, which a device would not notice.
     Protected,
     /// There is no memory: it reads as zeros, and swallows writes.
     Nothing,
+}
+
+impl Reach {
+    /// Whether only a call that no hook saw can make a copy fault.
+    fn is_there(self) -> bool {
+        matches!(self, Self::Own | Self::Pinned)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -46,15 +56,18 @@ impl Copier {
         Self { kernel, from: extents, to: extents, reaches, queued: 0, bounce: [0; _] }
     }
 
+    /// With `direct`, the kernel copies only where a fault is to be expected, or has happened.
+    ///
     /// # Safety
     ///
-    /// What is mapped of the spans must be the caller's to read and to write.
+    /// What is mapped of the spans must be the caller's to read and to write. No source may overlap
+    /// a target.
     pub unsafe fn transfer(
         &mut self,
         pins: &mut Pins,
-        from: &[Span],
-        to: &[Span],
+        (from, to): (&[Span], &[Span]),
         direction: Direction,
+        mut direct: Option<Direct>,
     ) -> Result<(), Unmapped> {
         let mut left: usize = to.iter().map(|span| span.len).sum();
         let tails = to.last().filter(|_| direction == Direction::ToProgram).map_or([0; 2], tails);
@@ -62,16 +75,28 @@ impl Copier {
             while to.len > 0 {
                 let (source, readable) = pins.locate(from, false);
                 let (target, writable) = pins.locate(to, true);
-                let tail = tails.into_iter().find(|&tail| tail < left).unwrap_or(0);
-                let len = readable.min(writable).min(left - tail);
-                // SAFETY: the caller's promise, which holds wherever a pin's pages have gone.
-                unsafe { self.push(source, target, len, direction) }?;
+                let mut len = readable.min(writable);
+                let are_there = source.reach.is_there() && target.reach.is_there();
+                if let Some(cpu) = direct.filter(|_| are_there && self.queued == 0) {
+                    // SAFETY: the caller's promise, which holds wherever a pin's pages have gone.
+                    let copied =
+                        unsafe { cpu.copy(source.address, target.address, len, direction) };
+                    direct = direct.filter(|_| copied == len);
+                    len = copied;
+                } else {
+                    len = len.min(left - tails.into_iter().find(|&tail| tail < left).unwrap_or(0));
+                    // SAFETY: as above.
+                    unsafe { self.push(source, target, len, direction) }?;
+                }
                 from.split_off_front(len);
                 to.split_off_front(len);
                 left -= len;
             }
             Ok(())
         });
+        if self.queued == 0 {
+            return queued;
+        }
         // SAFETY: as above.
         unsafe { self.flush(direction) }.and(queued)
     }
@@ -156,13 +181,14 @@ impl Copier {
                 || source == Reach::Protected && kernel::read_protected(from.start, bytes);
             match (is_read, source) {
                 (true, _) => {}
-                (false, Reach::Unpinned) => return Err(Unmapped),
+                (false, Reach::Unpinned | Reach::Own) => return Err(Unmapped),
                 (false, _) => bytes.fill(0),
             }
             let is_written =
                 self.kernel.copy(&bounce(bytes), &extent(to.start), Direction::ToProgram) == len
                     || target == Reach::Protected && kernel::write_protected(bytes, to.start);
-            let is_swallowed = target != Reach::Unpinned && self.kernel.obstacle().is_none();
+            let is_swallowed =
+                !matches!(target, Reach::Unpinned | Reach::Own) && self.kernel.obstacle().is_none();
             if is_written || is_swallowed { Ok(len) } else { Err(Unmapped) }
         }
     }

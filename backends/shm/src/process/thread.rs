@@ -10,7 +10,8 @@ use std::ptr::{null, null_mut};
 
 type Work = Box<dyn Fn() + Send + Sync>;
 
-/// A thread that gets no signal, since a program expects those on its own. A drop joins it.
+/// A thread that gets no signal but for its own faults, since a program expects them on its own
+/// threads. A drop joins it.
 pub(crate) struct DeafThread {
     id: libc::pthread_t,
     work: *mut Work,
@@ -34,6 +35,8 @@ impl DeafThread {
         // SAFETY: each set is filled before it is read, and `work` is freed only if no thread has it.
         unsafe {
             libc::sigfillset(all.as_mut_ptr());
+            libc::sigdelset(all.as_mut_ptr(), libc::SIGSEGV);
+            libc::sigdelset(all.as_mut_ptr(), libc::SIGBUS);
             libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), usual.as_mut_ptr());
             let errno = libc::pthread_create(&mut id, null(), run, work.cast());
             libc::pthread_sigmask(libc::SIG_SETMASK, usual.as_ptr(), null_mut());

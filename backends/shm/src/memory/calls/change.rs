@@ -93,7 +93,10 @@ fn invalidate(registry: &Registry, pages: Range<usize>) {
 }
 
 /// Signals wait meanwhile, since a handler might call a verb, or never return.
-fn with_state<R>(registry: &Registry, work: impl FnOnce(&mut State) -> R) -> Option<R> {
+pub(in crate::memory) fn with_state<R>(
+    registry: &Registry,
+    work: impl FnOnce(&mut State) -> R,
+) -> Option<R> {
     if !registry.is_ours() {
         return None;
     }

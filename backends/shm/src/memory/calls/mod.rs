@@ -1,4 +1,4 @@
-//! What has to happen around the libc calls that take pages away.
+//! What has to happen around the libc calls that take pages away, or that deal with signals.
 //!
 //! Each function takes the call's arguments, and `next`, which makes the call. It returns what
 //! `next` does, with its `errno`. None allocates, or takes the fabric's lock.
@@ -17,9 +17,11 @@ use std::ops::Range;
 
 use libc::{MAP_FAILED, MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
 
+use super::direct;
 use super::maps::segment_at;
 use super::registry::Registry;
 use super::shelter::Threat;
+pub(super) use change::with_state;
 use change::{Change, note_new_mapping};
 pub use heap::{free, realloc};
 
@@ -185,5 +187,25 @@ pub unsafe fn shmdt(start: *const c_void, next: impl FnOnce() -> c_int) -> c_int
     let change = unsafe { Change::begin(registry, pages, Some(Threat::Remap)) };
     let result = next();
     change.end(result == 0);
+    result
+}
+
+/// Promises that [`change_action`] and [`change_mask`] stand around the program's calls.
+pub fn follow_signals() {
+    direct::permit();
+    direct::note_new_mask();
+}
+
+/// Stands around `sigaction`, `signal` and their like.
+pub fn change_action<R>(signal: c_int, next: impl FnOnce() -> R) -> R {
+    direct::around_change(signal, next)
+}
+
+/// Stands around `sigprocmask` and `pthread_sigmask`.
+pub fn change_mask(new: *const libc::sigset_t, next: impl FnOnce() -> c_int) -> c_int {
+    let result = next();
+    if !new.is_null() {
+        direct::note_new_mask();
+    }
     result
 }

@@ -20,7 +20,7 @@ alone! {
     fn every_length_lands_whole_at_every_alignment(memory) {
         let area = Area::untouched(66);
         let pinned = area.pin(memory);
-        for len in (0..20).chain([4095, 4096, 4097, 100_001, pages(64)]) {
+        for len in (0..20).chain([127, 128, 129, 1024, 1040, 4095, 4096, 4097, 100_001, pages(64)]) {
             for offset in pages(1) - 9..=pages(1) {
                 area.fill(0xff);
                 let (bytes, mut back) = (pattern(len), vec![0; len]);
@@ -33,6 +33,22 @@ alone! {
                 );
             }
         }
+    }
+
+    fn a_read_that_meets_a_hole_goes_on_behind_it(memory) {
+        let area = Area::filled(3, 1);
+        let pinned = area.pin(memory);
+        area.page(1).unmap_unseen();
+        assert_eq!(pinned.runs(memory), [1, 0, 1]);
+    }
+
+    fn a_short_write_across_the_edge_of_a_hole_lands_up_to_there(memory) {
+        let area = Area::filled(2, 1);
+        let pinned = area.pin(memory);
+        area.page(1).unmap_unseen();
+        let span = Span { start: area.start + pages(1) - 15, len: 30, ..pinned.span };
+        memory.write(&pattern(30), span).unwrap();
+        assert_eq!(area.part(pages(1) - 15, 15).bytes(), pattern(15));
     }
 
     fn a_long_list_is_copied_in_order_around_void_spans(memory) {
@@ -84,7 +100,9 @@ alone! {
         }
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..limit }).unwrap();
-        assert!(memory.write(&vec![2; area.len], pinned.span).is_err());
+        assert!(memory.write(&vec![2; area.len], area.paged()).is_err());
+        let is_bypassed = std::env::var(KERNEL).unwrap() == "bypassed" && cfg!(target_arch = "x86_64");
+        assert_eq!(memory.write(&vec![2; area.len], pinned.span).is_ok(), is_bypassed);
         assert!(open(false).err().unwrap().to_string().contains("socket pair"));
         setrlimit(Resource::Nofile, limit).unwrap();
         pinned.fill(memory, 3);

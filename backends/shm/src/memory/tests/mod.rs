@@ -1,5 +1,6 @@
 //! Each test runs in processes of its own, since it unmaps memory that is registered: once as the
-//! kernel is, and once without `process_vm_readv`, `process_vm_writev` and `MADV_POPULATE_*`.
+//! kernel is, once without `process_vm_readv`, `process_vm_writev` and `MADV_POPULATE_*`, and once
+//! with copies by the CPU.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -36,10 +37,12 @@ fn run_alone(path: &str, test: fn(&mut dyn HostMemory)) {
         unsafe { libc::alarm(120) };
         if kernel == "restricted" {
             restrict_kernel();
+        } else if kernel == "bypassed" {
+            calls::follow_signals();
         }
         return test(&mut *open(false).unwrap());
     }
-    for kernel in ["whole", "restricted"] {
+    for kernel in ["whole", "restricted", "bypassed"] {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", path.split_once("::").unwrap().1]).env(KERNEL, kernel);
         let output = command.output().unwrap();
