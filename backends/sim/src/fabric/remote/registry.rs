@@ -3,6 +3,7 @@
 
 mod condition;
 mod control;
+mod orders;
 mod recording;
 mod targets;
 
@@ -95,7 +96,7 @@ pub struct Registry {
     /// InfiniBand's groups, as the nodes last heard of them.
     joined: BTreeMap<Gid, Joined>,
     /// What has been done to the fabric, which each new node goes through too.
-    orders: Vec<Item>,
+    orders: orders::Orders,
     news: Vec<(MemberId, News)>,
 }
 
@@ -132,7 +133,7 @@ impl Registry {
             self.news.extend(items.map(|item| (id, News(item))));
         }
         let groups = self.joined.iter().map(|(&gid, it)| Item::Joined(gid, Some(it.clone())));
-        self.news.extend(groups.chain(self.orders.iter().cloned()).map(|item| (id, News(item))));
+        self.news.extend(groups.chain(self.orders.items().cloned()).map(|item| (id, News(item))));
     }
 
     /// Answers a node.

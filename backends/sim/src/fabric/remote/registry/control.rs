@@ -2,6 +2,7 @@
 
 use verbsim_api::Result;
 
+use super::orders::Orders;
 use super::{Item, News, Registry};
 use crate::Fault;
 use crate::fabric::remote::MemberId;
@@ -26,9 +27,9 @@ impl Registry {
         })?;
         // All must agree on an outage, so its chance is the hub's to take.
         if !fault.effect.is_outage() {
-            self.order(Item::Fault(fault.to_string(), at));
+            self.order(|orders| orders.inject(fault, at));
         } else if self.shared.with(|world| world.latest_outage_strikes()) {
-            self.order(Item::Fault(Fault { chance: None, ..fault.clone() }.to_string(), at));
+            self.order(|orders| orders.inject(&Fault { chance: None, ..fault.clone() }, at));
         }
         Ok(())
     }
@@ -39,7 +40,7 @@ impl Registry {
             _ = world.heal(None, world.io.now);
             world.io.now
         });
-        self.order(Item::HealAll(at));
+        self.order(|orders| orders.heal_all(at));
     }
 
     /// The faults that hold or are still to begin, in their text form.
@@ -50,9 +51,9 @@ impl Registry {
         })
     }
 
-    fn order(&mut self, item: Item) {
+    fn order(&mut self, give: impl FnOnce(&mut Orders) -> Item) {
+        let item = give(&mut self.orders);
         self.news.extend(self.members.keys().map(|&id| (id, News(item.clone()))));
-        self.orders.push(item);
     }
 
     /// Forgets every process's report, and asks each for a new one.
