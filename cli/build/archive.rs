@@ -33,6 +33,9 @@ pub fn build(workspace: &Path, out: &Path) -> Result<Archive> {
     // A panic must reach the C entry point that catches it.
     if is_release {
         cargo.arg("--release").env("CARGO_PROFILE_RELEASE_PANIC", "unwind");
+        // A message passes through all four crates, and through many small functions in each.
+        cargo.env("CARGO_PROFILE_RELEASE_LTO", "fat");
+        cargo.env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1");
     } else {
         cargo.env("CARGO_PROFILE_DEV_PANIC", "unwind");
         cargo.env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only");

@@ -20,6 +20,7 @@ use findings::Gathering;
 use options::{Request, Run};
 use supervisor::Ending;
 use verbsim_shm::HOST_VARIABLE;
+use verbsim_sim::reporting::{STRICT_STATUS, one_line};
 
 /// Why the program did not start, or does not pass. The statuses above 124 are those of `env`.
 struct Failure {
@@ -106,7 +107,7 @@ fn run(request: &Run) -> Result<Infallible, Failure> {
 fn judge(ending: &Ending, gathering: Gathering<'_>) -> Result<Infallible, Failure> {
     let failure = match gathering.finish() {
         Ok(None) => ending.repeat(),
-        Ok(Some(message)) => Failure { status: 123, message },
+        Ok(Some(message)) => Failure { status: STRICT_STATUS, message },
         Err(message) => Failure::own(message),
     };
     if !ending.is_success() {
@@ -114,10 +115,4 @@ fn judge(ending: &Ending, gathering: Gathering<'_>) -> Result<Infallible, Failur
         ending.repeat();
     }
     Err(failure)
-}
-
-/// Escapes the control characters that a message may quote from the user.
-fn one_line(message: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
-    message.chars().map(escape).collect()
 }

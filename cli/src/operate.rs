@@ -5,8 +5,7 @@ use std::fmt::Write;
 use verbsim_api::{Errno, Error, Result};
 use verbsim_shm::{FabricStatus, ProcessStatus, RunningFabric};
 use verbsim_sim::Fault;
-
-use crate::one_line;
+use verbsim_sim::reporting::one_line;
 
 /// How much of a process's command line is shown.
 const LONGEST_COMMAND: usize = 100;

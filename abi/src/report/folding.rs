@@ -6,7 +6,7 @@ use std::io::Write as _;
 
 use verbsim_sim::Finding;
 
-use super::stderr::{Stderr, one_line};
+use super::stderr::{Stderr, short_line};
 
 /// How many different lines of one shape are printed.
 const EXAMPLES: usize = 3;
@@ -65,7 +65,7 @@ impl Repeats {
         let wants_example = tally.examples.len() < EXAMPLES && tally.count + 1 < REMINDER;
         let example = match position {
             SHAPES => Some("failures of further kinds are only counted".to_owned()),
-            _ => wants_example.then(|| one_line(&words.to_string())),
+            _ => wants_example.then(|| short_line(&words.to_string())),
         };
         tally.add(example, stderr);
     }
@@ -75,7 +75,7 @@ impl Repeats {
         if is_new {
             self.findings.push(Tally::default());
         }
-        self.findings[position].add(is_new.then(|| one_line(&finding.to_string())), stderr);
+        self.findings[position].add(is_new.then(|| short_line(&finding.to_string())), stderr);
     }
 
     pub fn give_final_counts(&mut self, stderr: &mut Stderr) {

@@ -13,10 +13,10 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::fmt;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use rustix::process::{Pid, getpid};
-use verbsim_sim::reporting::{Findings, Listener, Sighting};
+use verbsim_sim::reporting::{Findings, Listener, STRICT_STATUS, Sighting};
 use verbsim_sim::{FindingKind, Hashing, Severity};
 
 pub use calls::{explain_failed_call, take_inner_failure, within_call};
@@ -27,9 +27,6 @@ use log::Log;
 use stderr::Stderr;
 
 use crate::entry::lock;
-
-/// What `verbsim run --strict` exits with.
-const STRICT_STATUS: i32 = 123;
 
 unsafe extern "C" {
     static program_invocation_short_name: *const c_char;
@@ -106,6 +103,18 @@ fn current() -> &'static Mutex<Reporter> {
     }
 }
 
+/// The same with no system call, for a process that has a device: a hot loop may repeat a finding.
+fn current_of_member() -> Option<&'static Mutex<Reporter>> {
+    static CHECKED_IN: AtomicU32 = AtomicU32::new(u32::MAX);
+    let generation = verbsim_shm::generation();
+    if CHECKED_IN.load(Ordering::Acquire) != generation {
+        current();
+        CHECKED_IN.store(generation, Ordering::Release);
+    }
+    // SAFETY: one that has been stored is never freed.
+    unsafe { CURRENT.load(Ordering::Acquire).as_ref() }.map(|(_, reporter)| reporter)
+}
+
 /// It keeps `errno`. A signal handler that interrupts it gets nothing reported.
 fn with(reporter: fn() -> Option<&'static Mutex<Reporter>>, work: impl FnOnce(&mut Reporter)) {
     if IS_REPORTING.replace(true) {
@@ -144,7 +153,7 @@ pub fn give_up_if_strict() {
     if is_set("VERBSIM_STRICT") && !is_allowed {
         before_exit();
         // SAFETY: it takes no pointer. `exit` would run handlers that may need what is stuck.
-        unsafe { libc::_exit(STRICT_STATUS) }
+        unsafe { libc::_exit(STRICT_STATUS.into()) }
     }
 }
 
@@ -191,6 +200,8 @@ impl Listener for Process {
     }
 
     fn find(&self, sighting: Sighting, place: &str, words: fmt::Arguments<'_>) {
-        report(|reporter| reporter.find(sighting, place, words));
+        let reporter =
+            if sighting.device.is_some() { current_of_member } else { || Some(current()) };
+        with(reporter, |reporter| reporter.find(sighting, place, words));
     }
 }

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::Pid;
+use verbsim_sim::reporting::one_line;
 
 /// With its prefix and count, a line stays below the size that a pipe takes in one piece.
 const LONGEST_TEXT: usize = 2048;
@@ -31,9 +32,10 @@ pub fn remember() {
 }
 
 /// Makes any text fit for one line.
-pub fn one_line(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(LONGEST_TEXT)];
-    kept.chars().map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+pub fn short_line(text: &str) -> String {
+    let mut line = one_line(text);
+    line.truncate(line.floor_char_boundary(LONGEST_TEXT));
+    line
 }
 
 pub struct Stderr {

@@ -18,6 +18,7 @@ use crate::protocol::{Role, Welcome};
 use crate::recording::Courier;
 use crate::shared::{Arena, Bell, Bells, Share};
 use crate::uplink::Links;
+use crate::vigil::Vigil;
 
 /// An exit waits this long for the device's thread, which may need a lock that the exiting one holds.
 const EXIT_PATIENCE: Duration = Duration::from_millis(250);
@@ -59,6 +60,7 @@ impl Attachment {
         let arena = Arena::from(file.map_err(std::io::Error::from)?);
         let (bells, share) = (Bells::map(&arena)?, Share::map(&arena, bell)?);
         let bell = bells.get(bell);
+        bell.take_over();
         let links = Box::new(Links::new(Arc::clone(&line), arena, bells, bell.clone(), share));
         // Processes that drew alike would lose their packets in step.
         let seed = topology.settings.seed.unwrap_or(0).wrapping_mul(SEED_SPREAD).wrapping_add(id.0);
@@ -122,6 +124,7 @@ impl Drop for Attachment {
 impl Core {
     /// The device's work, while the program is not polling.
     fn serve(&self) {
+        let mut vigil = Vigil::default();
         loop {
             self.bell.reset();
             if self.is_ending.load(SeqCst) {
@@ -132,8 +135,10 @@ impl Core {
                 self.node.drain();
                 self.drains_done.store(asked, SeqCst);
             }
-            match self.node.serve() {
+            let (rest, is_in_demand) = self.node.serve();
+            match rest {
                 Rest::Not => {}
+                _ if is_in_demand && vigil.is_due() && vigil.keep(|| self.bell.has_rung()) => {}
                 Rest::For(longest) => self.bell.sleep(Some(longest)),
                 Rest::UntilWoken => self.bell.sleep(None),
             }

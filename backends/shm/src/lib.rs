@@ -23,11 +23,12 @@ mod shared;
 mod socket;
 mod topology;
 mod uplink;
+mod vigil;
 
 pub use entry::{HOST_VARIABLE, Ticket, VARIABLE as FABRIC_VARIABLE, enter, enter_as, networks_in};
 pub use hub::{is_hub, serve};
 pub use member::{DeviceInfo, Member, OpenMemory, before_exit};
 pub use operator::{FabricStatus, ProcessStatus, RunningFabric};
-pub use process::{Lasting, keep_in_sight};
+pub use process::{Lasting, generation, keep_in_sight};
 pub use settings::{DeviceSettings, Settings};
 pub use verbsim_sim::remote::lock;

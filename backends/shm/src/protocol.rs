@@ -15,7 +15,7 @@ use crate::shared::RingPlace;
 use crate::topology::Topology;
 
 /// Each side's first message, in every release. The rest is spoken only between equal versions.
-pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 1)");
+pub(crate) const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (protocol 2)");
 
 /// Every answer is one of these.
 pub(crate) type Reply<T> = Result<T, Failure>;

@@ -33,4 +33,13 @@ pub use scenario::Scenario;
 pub mod reporting {
     pub use crate::fabric::check::listen;
     pub use crate::model::check::{Findings, Listener, Sighting};
+
+    /// What a program that only `--strict` fails exits with.
+    pub const STRICT_STATUS: u8 = 123;
+
+    /// Escapes the control characters that a message may quote from the user.
+    pub fn one_line(message: &str) -> String {
+        let escape = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+        message.chars().map(escape).collect()
+    }
 }

@@ -2,11 +2,12 @@
 
 pub use crate::fabric::hosts::position_of_host;
 pub use crate::fabric::lock;
+pub use crate::fabric::pace::TIME_SCALES;
 pub use crate::fabric::process_memory::{Guard, map_file};
 #[cfg(feature = "fuzzing")]
 pub use crate::fabric::remote::fuzzing::{Process, forge};
 pub use crate::fabric::remote::{
-    Answer, CatchUp, Condition, Counts, Incoming, Keepsake, MemberId, News, Node, Pressure,
+    Answer, Bulk, CatchUp, Condition, Counts, Incoming, Keepsake, MemberId, News, Node, Pressure,
     Question, Registry, Rest, Uplink,
 };
 pub use crate::fault::text::{USAGE as FAULT_USAGE, duration as parse_duration};

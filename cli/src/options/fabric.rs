@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use lexopt::{Error, Parser};
 use verbsim_shm::{DeviceSettings, Settings};
-use verbsim_sim::remote::check_device_name;
+use verbsim_sim::remote::{TIME_SCALES, check_device_name};
 use verbsim_sim::{Fault, Profile, Scenario};
 
 use super::{set_once, set_path, usage, value};
@@ -74,7 +74,8 @@ impl Choices {
             settings.faults.push(fault.to_string());
         }
         if let Some(scale) = &self.time_scale {
-            settings.time_scale = number("--time-scale", scale, 0.001, 10_000.0)?;
+            let (slowest, fastest) = TIME_SCALES.into_inner();
+            settings.time_scale = number("--time-scale", scale, slowest, fastest)?;
         }
         if let Some(seed) = &self.seed {
             settings.seed = Some(number("--seed", seed, 0, u64::MAX)?);

@@ -17,7 +17,9 @@ static SLOT: AtomicPtr<Slot> = AtomicPtr::new(null_mut());
 /// A child that kept its parent's line to the hub would hide the parent's `exec`.
 static PARENTS_OWN: [AtomicI32; 32] = [const { AtomicI32::new(VACANT) }; 32];
 
-pub(crate) fn generation() -> u32 {
+/// Changes in the child of a `fork`, once the process has asked for its member.
+#[inline]
+pub fn generation() -> u32 {
     GENERATION.load(SeqCst)
 }
 

@@ -11,8 +11,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use forks::keep_in_sight;
-pub(crate) use forks::{Descriptor, existing_slot, generation, high_copy, slot};
+pub(crate) use forks::{Descriptor, existing_slot, high_copy, slot};
+pub use forks::{generation, keep_in_sight};
 pub use lasting::Lasting;
 pub(crate) use thread::DeafThread;
 

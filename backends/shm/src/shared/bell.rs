@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst, fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
 use std::time::Duration;
 
 use rustix::thread::futex::{self, Flags, Timespec};
@@ -48,9 +49,36 @@ impl Bell {
         self.window.word(self.offset + size_of::<u32>())
     }
 
+    fn is_watching(&self) -> &AtomicU32 {
+        self.window.word(self.offset + 2 * size_of::<u32>())
+    }
+
     /// Has the owner look at what has just been written.
     pub fn ring(&self, is_urgent: bool) {
         fence(SeqCst);
+        self.wake(is_urgent);
+    }
+
+    /// The same for a message, unless the owner is watching its rings.
+    #[inline]
+    pub fn announce(&self, is_urgent: bool) {
+        fence(SeqCst);
+        if self.is_watching().load(SeqCst) == 0 {
+            self.wake(is_urgent);
+        }
+    }
+
+    /// No message wakes the owner during `watch`. Look for them once more after this.
+    pub fn muffled<R>(&self, watch: impl FnOnce() -> R) -> R {
+        self.is_watching().store(1, Relaxed);
+        let result = watch();
+        self.is_watching().store(0, Relaxed);
+        fence(SeqCst);
+        result
+    }
+
+    #[inline]
+    fn wake(&self, is_urgent: bool) {
         let state = self.state().load(SeqCst);
         let is_wanted = is_urgent || state & WANTS_EVERYTHING != 0;
         // A sleeper is woken even if it has been rung: whoever did that may have died half way.
@@ -68,9 +96,14 @@ impl Bell {
         self.ring(true);
     }
 
+    #[inline]
+    pub fn has_post(&self) -> bool {
+        self.has_notices().load(SeqCst) != 0
+    }
+
     /// Whether the hub has had notices since the last call.
     pub fn take_post(&self) -> bool {
-        self.has_notices().load(SeqCst) != 0 && self.has_notices().swap(0, SeqCst) != 0
+        self.has_post() && self.has_notices().swap(0, SeqCst) != 0
     }
 
     /// Lasts until the end of the next sleep. Look for work once more after this.
@@ -79,10 +112,20 @@ impl Bell {
         fence(SeqCst);
     }
 
+    /// For a new owner. The last may have died while it was watching.
+    pub fn take_over(&self) {
+        self.is_watching().store(0, SeqCst);
+    }
+
     /// Forgets earlier rings. Look for work after this.
     pub fn reset(&self) {
         self.state().store(0, SeqCst);
         fence(SeqCst);
+    }
+
+    /// Whether it has rung since the reset.
+    pub fn has_rung(&self) -> bool {
+        self.state().load(SeqCst) & RUNG != 0
     }
 
     /// Returns at once if it has rung since the reset.

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags};
+use verbsim_sim::remote::Span;
 
 use crate::process::Descriptor;
 pub(crate) use beacon::{Beacon, BeaconView};
@@ -85,7 +86,7 @@ impl AsFd for Arena {
     }
 }
 
-/// A part of the file. Others write it at any time, so it lends only atomics.
+/// A part of the file. Others write it at any time, so what is read from it is an atomic or a copy.
 struct Window(MmapRaw);
 
 impl Window {
@@ -113,6 +114,16 @@ impl Window {
         let to = self.at::<u8>(offset, from.len());
         // SAFETY: the range is mapped, and no reference points into a ring's data.
         unsafe { to.copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+    }
+
+    /// For bytes that only this process has a reason to touch just now, and that it only writes.
+    fn lend(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: the range is mapped, and no other reference of this process points into it.
+        unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
+    }
+
+    fn span(&self, offset: usize, len: usize) -> Span {
+        Span::pinned(self.at::<u8>(offset, len).expose_provenance(), len)
     }
 
     fn read(&self, offset: usize, into: &mut [u8]) {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use verbsim_api::cm::Manager;
 use verbsim_api::{Errno, Error, Result};
 use verbsim_sim::remote::{
-    Answer, Block, CatchUp, Counts, Incoming, MemberId, Pressure, Question, Uplink,
+    Answer, Block, Bulk, CatchUp, Counts, Incoming, MemberId, Pressure, Question, Span, Unmapped,
+    Uplink,
 };
 
 use crate::line::Line;
@@ -16,13 +17,30 @@ use crate::lock;
 use crate::manager::{HubManager, Watches};
 use crate::protocol::{Notice, Request, Way};
 use crate::shared::{Arena, Bell, Bells, Consumer, Producer, RingPlace, Share};
+use crate::vigil::Vigil;
 use outbound::Outbound;
+
+/// How often a poll looks at the rings before it gives up.
+const LOOKS: usize = 8;
 
 struct Inbound {
     member: MemberId,
     place: RingPlace,
     ring: Consumer,
     bell: Bell,
+}
+
+impl Inbound {
+    fn pass(&mut self) {
+        if self.ring.pass() {
+            self.bell.ring(false);
+        }
+    }
+}
+
+#[inline]
+fn has_messages(links: &[Inbound]) -> bool {
+    links.iter().any(|link| !link.ring.is_empty())
 }
 
 pub(crate) struct Links {
@@ -39,9 +57,14 @@ pub(crate) struct Links {
     inbound: Vec<Inbound>,
     /// Whose turn it is to be read.
     next_inbound: usize,
+    /// The ring whose first record is in use, and so must stay.
+    lent: Option<RingPlace>,
+    /// Why to leave, once that is over.
+    cause_to_leave: Option<Error>,
     /// Members that have ended, and whose last messages are still to be read.
     ending: Vec<MemberId>,
     incoming: VecDeque<Incoming>,
+    vigil: Vigil,
     has_left: bool,
 }
 
@@ -59,8 +82,11 @@ impl Links {
             unflushed: Vec::new(),
             inbound: Vec::new(),
             next_inbound: 0,
+            lent: None,
+            cause_to_leave: None,
             ending: Vec::new(),
             incoming: VecDeque::new(),
+            vigil: Vigil::default(),
             has_left: false,
         }
     }
@@ -96,7 +122,11 @@ impl Links {
 
     /// Without the hub nobody would hear of a death, and a link that cannot be made or read would
     /// hold up its far end for ever. So the member leaves, and to both sides the other has died.
-    fn leave(&mut self, cause: &Error) {
+    fn leave(&mut self, cause: Error) {
+        if self.lent.is_some() {
+            self.cause_to_leave.get_or_insert(cause);
+            return;
+        }
         if !std::mem::replace(&mut self.has_left, true) {
             let message = format!("verbsim: this process has lost the fabric: {cause}\n");
             _ = rustix::io::write(std::io::stderr(), message.as_bytes());
@@ -138,10 +168,14 @@ impl Uplink for Links {
     fn next_incoming(&mut self) -> Option<Incoming> {
         while self.own_bell.take_post() {
             if let Err(error) = self.read_notices() {
-                self.leave(&error);
+                self.leave(error);
             }
         }
         self.incoming.pop_front().or_else(|| self.bury().map(Incoming::Gone))
+    }
+
+    fn may_have_incoming(&self) -> bool {
+        self.own_bell.has_post() || !self.incoming.is_empty() || !self.ending.is_empty()
     }
 
     fn counts(&self, nic: u32) -> Option<&Counts> {
@@ -153,7 +187,7 @@ impl Uplink for Links {
             return Some(member);
         }
         self.link_to(block).unwrap_or_else(|error| {
-            self.leave(&Error::new(error.errno(), format!("cannot link to a peer: {error}")));
+            self.leave(Error::new(error.errno(), format!("cannot link to a peer: {error}")));
             None
         })
     }
@@ -162,12 +196,18 @@ impl Uplink for Links {
         self.outbound.get_mut(&member).map_or(Pressure::Clear, Outbound::pressure)
     }
 
-    fn send(&mut self, member: MemberId, message: &[u8], is_urgent: bool) {
-        let Some(link) = self.outbound.get_mut(&member) else { return };
+    fn send(
+        &mut self,
+        member: MemberId,
+        message: &[u8],
+        bulk: Option<Bulk<'_>>,
+        is_urgent: bool,
+    ) -> Result<(), Unmapped> {
+        let Some(link) = self.outbound.get_mut(&member) else { return Ok(()) };
         if !link.needs_flush() {
             self.unflushed.push(member);
         }
-        link.send(message, is_urgent);
+        link.send(message, bulk, is_urgent)
     }
 
     fn flush(&mut self) {
@@ -179,39 +219,69 @@ impl Uplink for Links {
         });
     }
 
+    fn linger(&self) {
+        for _ in 0..LOOKS {
+            if has_messages(&self.inbound) {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    fn keep_watch(&mut self) -> bool {
+        let is_due = self.vigil.is_due();
+        if is_due {
+            self.own_bell.muffled(|| self.vigil.keep(|| has_messages(&self.inbound)));
+        }
+        is_due
+    }
+
     fn mark(&mut self) {
         self.inbound.iter_mut().for_each(|link| link.ring.mark());
     }
 
-    fn receive(&mut self, message: &mut Vec<u8>, up_to_mark: bool) -> bool {
-        for _ in 0..self.inbound.len() {
-            self.next_inbound = (self.next_inbound + 1) % self.inbound.len();
+    fn receive(&mut self, message: &mut Vec<u8>, up_to_mark: bool) -> Option<(MemberId, Span)> {
+        let count = self.inbound.len();
+        for _ in 0..count {
+            self.next_inbound =
+                if self.next_inbound + 1 < count { self.next_inbound + 1 } else { 0 };
             let link = &mut self.inbound[self.next_inbound];
             if up_to_mark && !link.ring.is_before_mark() {
                 continue;
             }
-            match link.ring.pop(message) {
-                Ok(false) => {}
-                Ok(true) => {
-                    if link.ring.has_relieved() {
-                        link.bell.ring(false);
-                    }
-                    return true;
+            match link.ring.peek(message) {
+                Ok(None) => {}
+                Ok(Some(bulk)) => {
+                    self.lent = Some(link.place);
+                    return Some((link.member, bulk));
                 }
                 Err(_) => {
-                    self.leave(&Error::new(Errno::EIO, "a ring has been overwritten"));
-                    return false;
+                    self.leave(Error::new(Errno::EIO, "a ring has been overwritten"));
+                    return None;
                 }
             }
         }
-        false
+        None
+    }
+
+    fn release(&mut self) {
+        let lent = self.lent.take();
+        self.inbound.iter_mut().filter(|link| Some(link.place) == lent).for_each(Inbound::pass);
+        if let Some(cause) = self.cause_to_leave.take() {
+            self.leave(cause);
+        }
+        // It may have been the last that kept its sender from being buried.
+        if !self.ending.is_empty() {
+            self.wake();
+        }
     }
 
     fn wake_for_everything(&mut self) -> bool {
         self.own_bell.want_everything();
-        let can_send =
-            |member: &MemberId| self.outbound.get(member).is_some_and(Outbound::can_send_backlog);
-        self.inbound.iter().any(|link| !link.ring.is_empty()) || self.unflushed.iter().any(can_send)
+        let can_send = |member: &MemberId| {
+            self.outbound.get_mut(member).is_some_and(Outbound::can_send_backlog)
+        };
+        has_messages(&self.inbound) || self.unflushed.iter().any(can_send)
     }
 
     /// A real process would be gone, with no chance to clean up.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use verbsim_sim::remote::Pressure;
+use verbsim_sim::remote::{Bulk, Pressure, Unmapped};
 
 use crate::shared::{Bell, Producer, RingPlace};
 
@@ -31,24 +31,35 @@ impl Outbound {
         self.owes_ring.is_some() || !self.backlog.is_empty()
     }
 
-    pub fn send(&mut self, message: &[u8], is_urgent: bool) {
-        if !self.backlog.is_empty() || !self.ring.push(message) {
-            self.backlog.push_back(message.to_vec());
-        }
+    pub fn send(
+        &mut self,
+        message: &[u8],
+        mut bulk: Option<Bulk<'_>>,
+        is_urgent: bool,
+    ) -> Result<(), Unmapped> {
         *self.owes_ring.get_or_insert_default() |= is_urgent;
+        if self.backlog.is_empty() && self.ring.push(message, bulk.as_mut())? {
+            return Ok(());
+        }
+        let mut whole = message.to_vec();
+        bulk.map_or(Ok(()), |bulk| bulk.append_to(&mut whole))?;
+        self.backlog.push_back(whole);
+        Ok(())
     }
 
     pub fn flush(&mut self) {
+        let fits =
+            |ring: &mut Producer, message: &[u8]| matches!(ring.push(message, None), Ok(true));
         while self.can_send_backlog() {
-            while self.backlog.pop_front_if(|message| self.ring.push(message)).is_some() {}
+            while self.backlog.pop_front_if(|message| fits(&mut self.ring, message)).is_some() {}
             self.owes_ring.get_or_insert_default();
         }
         if let Some(is_urgent) = self.owes_ring.take() {
-            self.bell.ring(is_urgent);
+            self.bell.announce(is_urgent);
         }
     }
 
-    pub fn can_send_backlog(&self) -> bool {
+    pub fn can_send_backlog(&mut self) -> bool {
         !self.backlog.is_empty() && self.ring.has_room()
     }
 

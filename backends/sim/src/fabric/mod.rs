@@ -11,7 +11,7 @@ mod inject;
 mod link;
 mod network;
 mod outages;
-mod pace;
+pub(crate) mod pace;
 pub(crate) mod process_memory;
 mod record;
 mod recording;

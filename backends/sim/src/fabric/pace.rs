@@ -1,5 +1,6 @@
 //! How model time follows the wall clock.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use verbsim_api::Result;
@@ -9,8 +10,8 @@ use super::config::invalid;
 use super::shared::Clock;
 use crate::model::Time;
 
-const SLOWEST: f64 = 0.001;
-const FASTEST: f64 = 10_000.0;
+/// How many times as fast as the wall clock a fabric's can run.
+pub const TIME_SCALES: RangeInclusive<f64> = 0.001..=10_000.0;
 /// More would outlast the timers of rdma_cm.
 const MOST_STRETCH: f64 = 1_000.0;
 
@@ -22,10 +23,11 @@ impl FabricBuilder {
     }
 
     pub(super) fn check_time_scale(&self) -> Result<()> {
-        match self.time_scale {
-            SLOWEST..=FASTEST => Ok(()),
-            scale => Err(invalid(format!(
-                "the time scale is {scale}; it must be from {SLOWEST} to {FASTEST}"
+        let (scale, (slowest, fastest)) = (self.time_scale, TIME_SCALES.into_inner());
+        match TIME_SCALES.contains(&scale) {
+            true => Ok(()),
+            false => Err(invalid(format!(
+                "the time scale is {scale}; it must be from {slowest} to {fastest}"
             ))),
         }
     }

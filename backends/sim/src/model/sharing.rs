@@ -92,6 +92,11 @@ impl Nic {
         sharing.blocks.insert(block);
     }
 
+    #[inline]
+    pub fn has_announcements(&self) -> bool {
+        self.core.sharing.as_ref().is_some_and(|sharing| !sharing.announcements.is_empty())
+    }
+
     pub fn take_announcements(&mut self) -> Vec<Announcement> {
         let sharing = self.core.sharing.as_mut();
         sharing.map(|sharing| std::mem::take(&mut sharing.announcements)).unwrap_or_default()

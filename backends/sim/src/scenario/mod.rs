@@ -23,6 +23,7 @@ use verbsim_api::{Error, Result};
 pub use hosts::check_device_name;
 pub use plan::{DEFAULT_SUBNETS, DevicePlan, HostPlan, PortPlan};
 
+use crate::fabric::pace::TIME_SCALES;
 use crate::{Fabric, FabricBuilder, Fault, Schedule};
 use table::{Mistake, Table};
 
@@ -80,7 +81,7 @@ impl Scenario {
         let loss = loss.map(|loss| Fault::drop().chance(loss));
         Ok(Self {
             seed: top.read("seed", |it| it.whole(0..=u64::MAX))?,
-            time_scale: top.read("time-scale", |it| it.real(0.001..=10_000.0))?,
+            time_scale: top.read("time-scale", |it| it.real(TIME_SCALES))?,
             is_unkind: top.read("unkind", |it| it.flag())?.unwrap_or(false),
             is_privileged: top.read("privileged", |it| it.flag())?.unwrap_or(false),
             faults: loss.into_iter().chain(faults::read(&top, &hosts)?).collect(),

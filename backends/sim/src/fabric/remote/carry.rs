@@ -2,32 +2,27 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-use verbsim_api::{Gid, QpType, Qpn};
+use verbsim_api::{Gid, QpType};
 
-use super::{MemberId, Pressure, Remote};
+use super::message::Message;
+use super::{Bulk, MemberId, Pressure, Remote};
 use crate::fabric::faults::Lateness;
 use crate::fabric::world::World;
 use crate::model::ethernet::Frame;
-use crate::model::memory::{Data, append_bytes};
-use crate::model::{Alarm, Block, Origin, Packet, PortId, Why, Work};
+use crate::model::memory::{Data, Spans};
+use crate::model::{Block, HostMemory, Packet, Span, Unmapped, Why};
 
-/// A payload follows it as it is.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Message<'a> {
-    Packet(Cow<'a, Packet>),
-    Frame(PortId, (Qpn, Work)),
-    /// For the explanation that the requester gives if it runs out of retries.
-    Dropped(Origin, Cow<'a, Why>),
-    /// Asks for an echo, once the QP has answered all that came before. The time is
-    /// the requester's timeout.
-    Probe(Qpn, Alarm, Duration),
-    Echo(Alarm),
-    /// A packet that a fault holds up.
-    Late(Cow<'a, Packet>, Lateness),
+/// A payload up to this length shares its cache lines with its header. A longer one is a [`Bulk`].
+const SHORT: u32 = 256;
+
+#[inline]
+fn read(data: &Data, into: &mut [u8], memory: &mut dyn HostMemory) -> Result<(), Unmapped> {
+    match data {
+        Data::Gather(spans) => return memory.gather(spans, into),
+        Data::Owned(bytes) => into.copy_from_slice(bytes),
+    }
+    Ok(())
 }
 
 impl Remote {
@@ -44,32 +39,55 @@ impl Remote {
         if self.blocks.contains(&block) { None } else { self.uplink.reach(block) }
     }
 
-    fn begin(&mut self, message: &Message<'_>) {
-        let mut bytes = std::mem::take(&mut self.outgoing);
-        bytes.clear();
-        self.outgoing = postcard::to_extend(message, bytes).expect("a vector takes any message");
-    }
-
     pub(super) fn tell(&mut self, member: MemberId, message: &Message<'_>) {
-        self.begin(message);
-        self.uplink.send(member, &self.outgoing, false);
+        self.outgoing.begin(message);
+        _ = self.uplink.send(member, self.outgoing.bytes(), None, false);
     }
 
-    /// Sends what has been begun, unless a stopped process would only pile it up.
-    fn send_datagram(&mut self, member: MemberId) -> Result<(), Why> {
-        if self.uplink.pressure(member) == Pressure::Stuck {
-            return Err(Why::NobodyReads);
-        }
-        self.uplink.send(member, &self.outgoing, false);
-        Ok(())
+    /// A stopped process would only pile them up.
+    fn takes_datagrams(&mut self, member: MemberId) -> bool {
+        self.uplink.pressure(member) != Pressure::Stuck
     }
 
+    /// Sends what has been begun.
     fn flood(&mut self, blocks: BTreeSet<Block>) {
         for block in blocks {
-            if let Some(member) = self.reach(block) {
-                _ = self.send_datagram(member);
+            if let Some(member) = self.reach(block).filter(|&it| self.takes_datagrams(it)) {
+                _ = self.uplink.send(member, self.outgoing.bytes(), None, false);
             }
         }
+    }
+
+    fn send_packet(
+        &mut self,
+        member: MemberId,
+        (packet, late): (&Packet, Option<Lateness>),
+        memory: &mut dyn HostMemory,
+    ) -> Result<(), Why> {
+        if packet.transport == QpType::UD && !self.takes_datagrams(member) {
+            return Err(Why::NobodyReads);
+        }
+        if let Some(lateness) = late {
+            self.outgoing.begin(&Message::Late(Cow::Borrowed(packet), lateness));
+        } else if self.routes.are_repeated {
+            self.outgoing.begin(&Message::Packet(Cow::Borrowed(packet)));
+        } else {
+            if self.routes.sent.get(&member) != Some(&packet.route) {
+                self.routes.sent.insert(member, packet.route);
+                self.tell(member, &Message::Route(packet.route));
+            }
+            self.outgoing.begin_routed(packet);
+        }
+        let (len, fill) = (packet.data.len(), &mut |into: &mut _| read(&packet.data, into, memory));
+        let bulk = match len {
+            0 => None,
+            1..=SHORT => fill(self.outgoing.extend(len as usize)).map(|()| None)?,
+            _ => Some(Bulk { len, fill }),
+        };
+        if packet.is_one_sided() {
+            self.polls.note_one_sided(true);
+        }
+        Ok(self.uplink.send(member, self.outgoing.bytes(), bulk, packet.is_one_sided())?)
     }
 
     /// The other processes that a multicast or a frame may go to.
@@ -80,25 +98,6 @@ impl Remote {
 }
 
 impl World {
-    fn begin_packet(
-        &mut self,
-        packet: &Packet,
-        late: Option<Lateness>,
-    ) -> Result<&mut Remote, Why> {
-        // It is on file before its answer can be.
-        self.flush_recording();
-        let remote = self.remote.as_deref_mut().ok_or(Why::Lost)?;
-        remote.begin(&match late {
-            None => Message::Packet(Cow::Borrowed(packet)),
-            Some(lateness) => Message::Late(Cow::Borrowed(packet), lateness),
-        });
-        match &packet.data {
-            Data::Owned(bytes) => remote.outgoing.extend_from_slice(bytes),
-            Data::Gather(spans) => append_bytes(spans, &mut remote.outgoing, &mut *self.io.memory)?,
-        }
-        Ok(remote)
-    }
-
     /// Sends a packet to the other processes that it is for, and says whether that was all.
     pub(in crate::fabric) fn export_packet(&mut self, packet: &Packet) -> bool {
         self.remote.is_some() && self.export(packet, None)
@@ -115,14 +114,10 @@ impl World {
             return false;
         }
         let Some(member) = remote.reach(packet.destination()) else { return false };
-        let sent = self.begin_packet(packet, late).and_then(|remote| match packet.transport {
-            QpType::UD => remote.send_datagram(member),
-            _ => {
-                remote.uplink.send(member, &remote.outgoing, packet.is_one_sided());
-                Ok(())
-            }
-        });
-        if let Err(why) = sent {
+        // It is on file before its answer can be.
+        self.flush_recording();
+        let Some(remote) = &mut self.remote else { return false };
+        if let Err(why) = remote.send_packet(member, (packet, late), &mut *self.io.memory) {
             self.drop_packet(packet, why);
         }
         true
@@ -132,7 +127,11 @@ impl World {
         let listeners = self.remote.as_ref().and_then(|remote| remote.listeners.get(&group));
         let Some(listeners) = listeners else { return };
         let blocks = listeners.iter().map(|&(block, _)| block).collect();
-        if let Ok(remote) = self.begin_packet(packet, None) {
+        self.flush_recording();
+        let Some(remote) = &mut self.remote else { return };
+        remote.outgoing.begin(&Message::Packet(Cow::Borrowed(packet)));
+        let payload = remote.outgoing.extend(packet.data.len() as usize);
+        if read(&packet.data, payload, &mut *self.io.memory).is_ok() {
             remote.flood(blocks);
         }
     }
@@ -142,8 +141,8 @@ impl World {
             self.flush_recording();
         }
         if let Some(remote) = self.remote.as_mut().filter(|remote| !remote.steerers.is_empty()) {
-            remote.begin(&Message::Frame(frame.from, frame.work));
-            remote.outgoing.extend_from_slice(&frame.bytes);
+            remote.outgoing.begin(&Message::Frame(frame.from, frame.work));
+            remote.outgoing.extend(frame.bytes.len()).copy_from_slice(&frame.bytes);
             remote.flood(remote.steerers.keys().copied().collect());
         }
     }
@@ -163,30 +162,42 @@ impl World {
     /// poll should have to wait for.
     pub(super) fn import(&mut self, up_to_mark: bool) -> Option<bool> {
         let remote = self.remote.as_mut()?;
-        let mut bytes = std::mem::take(&mut remote.incoming);
-        let is_urgent = remote.uplink.receive(&mut bytes, up_to_mark).then(|| {
-            // What its sender had announced comes first.
-            self.follow_news();
-            let is_urgent = postcard::take_from_bytes(&bytes)
-                .is_ok_and(|(message, payload)| self.handle(message, payload));
-            self.settle();
-            is_urgent
-        });
-        self.remote.as_mut()?.incoming = bytes;
-        is_urgent
+        let (from, bulk) = remote.uplink.receive(&mut remote.incoming, up_to_mark)?;
+        let bytes = std::mem::take(&mut remote.incoming);
+        let routed = remote.routes.read(from, &bytes);
+        // What its sender had announced comes first.
+        self.follow_news();
+        let is_urgent = match routed {
+            Some((packet, rest)) => self.import_packet(packet, payload_in(rest, bulk), None),
+            None => postcard::take_from_bytes(&bytes)
+                .is_ok_and(|(message, rest)| self.handle(from, message, (rest, bulk))),
+        };
+        let remote = self.remote.as_mut()?;
+        remote.incoming = bytes;
+        remote.uplink.release();
+        self.settle();
+        Some(is_urgent)
     }
 
-    fn handle(&mut self, message: Message<'_>, payload: &[u8]) -> bool {
+    fn handle(
+        &mut self,
+        from: MemberId,
+        message: Message<'_>,
+        (rest, bulk): (&[u8], Span),
+    ) -> bool {
         let exists = |nic: u32| (nic as usize) < self.nics.len();
         match message {
-            Message::Packet(packet) if exists(packet.origin.nic) => {
-                return self.import_packet(packet.into_owned(), payload, None);
+            Message::Packet(packet) => {
+                return self.import_packet(packet.into_owned(), payload_in(rest, bulk), None);
             }
-            Message::Late(packet, lateness) if exists(packet.origin.nic) => {
-                return self.import_packet(packet.into_owned(), payload, Some(lateness));
+            Message::Late(packet, by) => {
+                return self.import_packet(packet.into_owned(), payload_in(rest, bulk), Some(by));
+            }
+            Message::Route(route) => {
+                self.remote.iter_mut().for_each(|it| _ = it.routes.received.insert(from, route));
             }
             Message::Frame(from, work) if exists(from.nic) => {
-                self.carry_frame(&Frame { from, context: None, work, bytes: payload.to_vec() });
+                self.carry_frame(&Frame { from, context: None, work, bytes: rest.to_vec() });
             }
             Message::Dropped(origin, why) if exists(origin.nic) => {
                 self.nics[origin.nic as usize].note_drop(origin, || why.into_owned());
@@ -198,13 +209,29 @@ impl World {
         false
     }
 
-    fn import_packet(&mut self, packet: Packet, payload: &[u8], late: Option<Lateness>) -> bool {
+    /// Like a sender's memory, the payload is there only until the packet has been delivered.
+    fn import_packet(&mut self, mut packet: Packet, payload: Span, late: Option<Lateness>) -> bool {
+        if packet.origin.nic as usize >= self.nics.len() {
+            return false;
+        }
         let is_urgent = packet.is_one_sided() || !packet.ends_message();
-        let packet = Packet { data: Data::Owned(Bytes::copy_from_slice(payload)), ..packet };
-        match late.is_some() || self.io.faults.hit_links {
+        if let Some(remote) = self.remote.as_mut().filter(|_| packet.is_one_sided()) {
+            remote.polls.note_one_sided(false);
+        }
+        if payload.len > 0 {
+            packet.data = Data::Gather(Spans::from_buf([payload]));
+        }
+        // Later packets must not pass it, even if its fault had ended before this process joined.
+        self.io.faults.hit_links |= late.is_some();
+        match self.io.faults.hit_links {
             true => self.import_over_faulty_link(packet, late.unwrap_or_default()),
             false => self.deliver(packet),
         }
         is_urgent
     }
+}
+
+#[inline]
+fn payload_in(rest: &[u8], bulk: Span) -> Span {
+    if bulk.len > 0 { bulk } else { Span::pinned(rest.as_ptr().expose_provenance(), rest.len()) }
 }

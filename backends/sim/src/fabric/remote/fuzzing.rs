@@ -7,11 +7,13 @@ use std::time::Duration;
 use verbsim_api::cm::Manager;
 use verbsim_api::{RemoteAddr, Result};
 
-use super::carry::Message;
+use super::message::Message;
 use super::registry::{Query, Reply};
-use super::{Answer, CatchUp, Counts, Incoming, MemberId, Pressure, Question, Remote, Uplink};
+use super::{
+    Answer, Bulk, CatchUp, Counts, Incoming, MemberId, Pressure, Question, Remote, Uplink,
+};
 use crate::fabric::{Fabric, lock};
-use crate::model::{Block, DomainName};
+use crate::model::{Block, DomainName, Span, Unmapped};
 
 #[derive(Default)]
 struct Rings {
@@ -34,7 +36,7 @@ impl Process {
         let uplink = Box::new(Loose { rings: Arc::clone(&rings), block, counts });
         fabric.shared.with(|world| {
             world.nics.iter_mut().for_each(|nic| nic.share(0));
-            world.remote = Some(Box::new(Remote::new(uplink)));
+            world.remote.insert(Box::new(Remote::new(uplink))).routes.are_repeated = true;
         });
         Self { fabric: fabric.clone(), rings }
     }
@@ -107,17 +109,29 @@ impl Uplink for Loose {
         Pressure::Clear
     }
 
-    fn send(&mut self, _: MemberId, message: &[u8], _: bool) {
-        lock(&self.rings).outgoing.push(message.to_vec());
+    fn send(
+        &mut self,
+        _: MemberId,
+        message: &[u8],
+        bulk: Option<Bulk<'_>>,
+        _: bool,
+    ) -> Result<(), Unmapped> {
+        let mut whole = message.to_vec();
+        bulk.map_or(Ok(()), |bulk| bulk.append_to(&mut whole))?;
+        lock(&self.rings).outgoing.push(whole);
+        Ok(())
     }
 
     fn flush(&mut self) {}
 
     fn mark(&mut self) {}
 
-    fn receive(&mut self, message: &mut Vec<u8>, _: bool) -> bool {
-        lock(&self.rings).incoming.pop_front().map(|next| *message = next).is_some()
+    fn receive(&mut self, message: &mut Vec<u8>, _: bool) -> Option<(MemberId, Span)> {
+        *message = lock(&self.rings).incoming.pop_front()?;
+        Some((MemberId(0), Span::pinned(0, 0)))
     }
+
+    fn release(&mut self) {}
 
     fn wake_for_everything(&mut self) -> bool {
         false

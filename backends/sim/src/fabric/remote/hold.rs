@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use verbsim_api::Qpn;
 
-use super::carry::Message;
+use super::message::Message;
 use super::{MemberId, Pressure, Remote};
 use crate::fabric::faults::Cargo;
 use crate::fabric::world::World;
@@ -80,7 +80,14 @@ impl World {
     }
 
     /// Has senders look again: a few of those that have room, or on a patrol all.
+    #[inline]
     pub(in crate::fabric) fn release_senders(&mut self) {
+        if self.remote.as_ref().is_some_and(|remote| remote.held.patrol_at.is_some()) {
+            self.release_waiting_senders();
+        }
+    }
+
+    fn release_waiting_senders(&mut self) {
         let Some(Remote { held, uplink, .. }) = self.remote.as_deref_mut() else { return };
         let is_patrol = held.patrol_at.take_if(|at| *at <= self.io.now).is_some();
         held.senders.retain(|&member, alarms| {
@@ -115,8 +122,11 @@ impl World {
         }
     }
 
+    #[inline]
     pub(super) fn echo_probes(&mut self) {
-        let Some(remote) = &mut self.remote else { return };
+        let Some(remote) = self.remote.as_mut().filter(|it| !it.held.probes.is_empty()) else {
+            return;
+        };
         for (qpn, alarm) in std::mem::take(&mut remote.held.probes) {
             let asker = requester_of(alarm);
             if self.nics.iter().any(|nic| nic.owes_responses(qpn, asker)) {
@@ -136,7 +146,8 @@ impl World {
 
     /// Nothing waits for a process that has ended.
     pub(super) fn stop_waiting_for(&mut self, gone: MemberId) {
-        let Some(Remote { held, .. }) = self.remote.as_deref_mut() else { return };
+        let Some(Remote { held, routes, .. }) = self.remote.as_deref_mut() else { return };
+        routes.forget(gone);
         let timeouts = held.timeouts.extract_if(.., |_, member| *member == gone);
         self.alarms.extend(timeouts.map(|(alarm, _)| Reverse(alarm)));
         self.alarms.extend(held.senders.remove(&gone).into_iter().flatten().map(Reverse));

@@ -8,6 +8,7 @@
 //! | `carry` | Packets and frames, out and in |
 //! | `count` | The ports' counters |
 //! | `hold` | Timers that must wait for another process |
+//! | `message` | What goes through a ring, as bytes |
 //! | `progress` | Who drives a node: the program's polls, or a thread |
 //! | `publish`, `registry` | What all nodes must know: the node's half, and the hub's |
 
@@ -16,6 +17,7 @@ mod count;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod hold;
+mod message;
 mod progress;
 mod publish;
 mod registry;
@@ -31,7 +33,7 @@ use verbsim_api::{Errno, Error, Gid, Result, Verbs};
 pub use count::Counts;
 pub use progress::Rest;
 pub use registry::{Answer, Condition, News, Question, Registry};
-pub use uplink::{CatchUp, Incoming, MemberId, Pressure, Uplink};
+pub use uplink::{Bulk, CatchUp, Incoming, MemberId, Pressure, Uplink};
 
 use super::context::SimContext;
 use super::shared::Shared;
@@ -60,15 +62,17 @@ pub(super) struct Remote {
     steerers: BTreeMap<Block, usize>,
     held: hold::Held,
     polls: progress::Polls,
-    /// For the message that is being made, and for the one that is being read.
-    outgoing: Vec<u8>,
+    routes: message::Routes,
+    outgoing: message::Draft,
+    /// The message that is being read.
     incoming: Vec<u8>,
 }
 
 impl Remote {
     fn new(uplink: Box<dyn Uplink>) -> Self {
-        let (blocks, listeners, steerers, held, polls, outgoing, incoming) = Default::default();
-        Self { uplink, blocks, listeners, steerers, held, polls, outgoing, incoming }
+        let (blocks, listeners, steerers, held, polls, routes, outgoing, incoming) =
+            Default::default();
+        Self { uplink, blocks, listeners, steerers, held, polls, routes, outgoing, incoming }
     }
 
     pub fn connection_manager(
@@ -133,8 +137,8 @@ impl Node {
     }
 
     /// Does some of what is due. A thread must call this whenever the uplink is woken, and when
-    /// the rest that it has given is over.
-    pub fn serve(&self) -> Rest {
+    /// the rest that it has given is over. It says too whether the thread has had to take messages.
+    pub fn serve(&self) -> (Rest, bool) {
         let rest = self.shared.with(|world| world.serve());
         self.shared.let_others_in();
         rest

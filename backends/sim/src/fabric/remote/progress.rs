@@ -37,6 +37,29 @@ pub(super) struct Polls {
     in_vain: u32,
     /// Until when the program counts as polling.
     trusted_until: Option<Time>,
+    dialogue: Dialogue,
+}
+
+/// Programs that talk by one-sided requests wait on their memory, where only the thread can serve them.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Dialogue {
+    #[default]
+    None,
+    /// Such a request has come.
+    OurTurn,
+    /// The program has sent one since, so the next may be about to come.
+    TheirTurn,
+}
+
+impl Polls {
+    #[inline]
+    pub fn note_one_sided(&mut self, is_ours: bool) {
+        self.dialogue = match (is_ours, self.dialogue) {
+            (false, _) => Dialogue::OurTurn,
+            (true, Dialogue::None) => Dialogue::None,
+            (true, _) => Dialogue::TheirTurn,
+        };
+    }
 }
 
 impl Remote {
@@ -99,6 +122,9 @@ impl World {
         polls.trusted_until = (polls.since_arming >= POLLS_TO_TRUST)
             .then(|| self.io.now + clock.pace.model_span(NAP));
         polls.in_vain = polls.in_vain.saturating_add(1);
+        if (2..POLLS_TO_YIELD).contains(&polls.in_vain) {
+            remote.uplink.linger();
+        }
         if let ((1.., _), Some(remote)) = (self.import_batch(), &mut self.remote) {
             remote.polls.in_vain = 0;
         }
@@ -108,11 +134,19 @@ impl World {
 
     /// Ends a poll, and says whether its thread should give up its core.
     pub(in crate::fabric) fn is_polling_in_vain(&mut self, has_found: bool) -> bool {
-        let Some(Remote { polls, .. }) = self.remote.as_deref_mut() else { return false };
-        if has_found {
-            polls.in_vain = 0;
+        let Some(Remote { polls, uplink, .. }) = self.remote.as_deref_mut() else { return false };
+        if !has_found {
+            return polls.in_vain >= POLLS_TO_YIELD;
         }
-        polls.in_vain >= POLLS_TO_YIELD
+        polls.in_vain = 0;
+        // This may be the last poll for a while, and can spare the thread a wake-up.
+        if polls.dialogue == Dialogue::TheirTurn {
+            polls.dialogue = Dialogue::None;
+            if uplink.keep_watch() && self.import_batch().0 == BATCH {
+                self.remote.iter_mut().for_each(|remote| remote.wake_thread());
+            }
+        }
+        false
     }
 
     /// The program has asked for a notification, so it may stop polling at any moment.
@@ -124,23 +158,24 @@ impl World {
         }
     }
 
-    pub(super) fn serve(&mut self) -> Rest {
-        let (_, was_urgent) = self.import_batch();
+    pub(super) fn serve(&mut self) -> (Rest, bool) {
+        let (count, was_urgent) = self.import_batch();
         self.hurry();
         let (now, next) = (self.io.now, self.next_event());
         let (Some(remote), Clock::Wall(clock)) = (&mut self.remote, &mut self.clock) else {
-            return Rest::UntilWoken;
+            return (Rest::UntilWoken, false);
         };
         remote.polls.trusted_until.take_if(|until| *until <= now);
         let has_more = match remote.polls.trusted_until {
-            Some(_) => was_urgent,
+            Some(_) => was_urgent && count == BATCH,
             None => remote.uplink.wake_for_everything() || remote.has_room_again(),
         };
         clock.wakes_at = if has_more { Some(now) } else { remote.polls.trusted_until.or(next) };
-        match clock.wakes_at.map(|at| clock.pace.wall_span(now, at)) {
+        let rest = match clock.wakes_at.map(|at| clock.pace.wall_span(now, at)) {
             Some(Duration::ZERO) => Rest::Not,
             Some(rest) => Rest::For(rest),
             None => Rest::UntilWoken,
-        }
+        };
+        (rest, was_urgent || count > 0 && remote.polls.trusted_until.is_none())
     }
 }

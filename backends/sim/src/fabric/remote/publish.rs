@@ -5,7 +5,7 @@ use verbsim_api::{Errno, Error, Qpn, Result, XrcdInit};
 use super::registry::{Item, Query, Reply};
 use super::{Answer, Incoming, News, Question, Remote};
 use crate::fabric::world::World;
-use crate::model::{Announcement, Block, DomainName, FileId, Subscription};
+use crate::model::{Announcement, Block, DomainName, FileId, Nic, Subscription};
 
 impl Remote {
     fn ask(&mut self, query: Query) -> Result<Reply> {
@@ -86,7 +86,17 @@ impl World {
     }
 
     /// Tells the registry what the devices have done. If it has ended, so have all who would care.
+    #[inline]
     pub(in crate::fabric) fn publish(&mut self) {
+        if self.remote.is_some()
+            && (!self.io.subscriptions.is_empty() || self.nics.iter().any(Nic::has_announcements))
+        {
+            self.announce();
+        }
+    }
+
+    #[cold]
+    fn announce(&mut self) {
         let Some(remote) = &mut self.remote else { return };
         for &Subscription { nic, group, listens } in &self.io.subscriptions {
             _ = remote.ask(Query::Announce(nic, Announcement::Listens { group, listens }));
@@ -98,7 +108,15 @@ impl World {
         }
     }
 
+    #[inline]
     pub(super) fn follow_news(&mut self) {
+        if self.remote.as_ref().is_some_and(|remote| remote.uplink.may_have_incoming()) {
+            self.take_incoming();
+        }
+    }
+
+    #[cold]
+    fn take_incoming(&mut self) {
         while let Some(remote) = &mut self.remote
             && let Some(incoming) = remote.uplink.next_incoming()
         {
