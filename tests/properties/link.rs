@@ -2,8 +2,8 @@
 
 use verbsim::sim::Profile;
 use verbsim::{
-    Access, Ah, Context, Cq, DcStreams, Endpoint, Pd, Qp, QpAttr, QpConfig, QpState, QpType, Recv,
-    Result, SendOps, Srq, Srqn, Wr, Xrcd, XrcdInit,
+    Access, Ah, Channel, Context, Cq, CqConfig, DcStreams, Endpoint, Pd, Qp, QpAttr, QpConfig,
+    QpState, QpType, Recv, Result, SendOps, Srq, Srqn, Wr, Xrcd, XrcdInit,
 };
 
 /// By the type of their sender.
@@ -43,6 +43,7 @@ pub fn rights(transport: QpType) -> Access {
 pub struct End {
     pub pd: Pd,
     pub cq: Cq,
+    pub channel: Channel,
     pub srq: Option<Srq>,
     xrcd: Option<Xrcd>,
     transport: QpType,
@@ -50,14 +51,17 @@ pub struct End {
 
 impl End {
     pub fn new(context: &Context, transport: QpType) -> Result<Self> {
-        let (pd, cq) = (context.alloc_pd()?, context.create_cq(8 * DEPTH)?);
+        let (pd, channel) = (context.alloc_pd()?, context.create_channel()?);
+        let config = CqConfig::new(8 * DEPTH).channel(&channel);
+        let has_clock = context.attr().timestamp_mask != 0;
+        let cq = context.create_cq(if has_clock { config.timestamps() } else { config })?;
         let is_xrc = transport == QpType::XRC_SEND;
         let xrcd = is_xrc.then(|| context.open_xrcd(XrcdInit::private())).transpose()?;
         let srq = match &xrcd {
             Some(xrcd) => Some(pd.create_xrc_srq(xrcd, &cq, DEPTH, 2)?),
             None => (transport == QpType::DCI).then(|| pd.create_srq(DEPTH, 2)).transpose()?,
         };
-        Ok(Self { pd, cq, srq, xrcd, transport })
+        Ok(Self { pd, cq, channel, srq, xrcd, transport })
     }
 
     fn create_sender(&self) -> Result<Qp> {

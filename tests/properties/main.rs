@@ -7,9 +7,9 @@ mod config;
 mod link;
 mod memory;
 mod promises;
+mod short_cuts;
 mod strategies;
 mod traffic;
-mod trains;
 
 use proptest::collection::vec;
 use proptest::prelude::*;

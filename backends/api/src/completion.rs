@@ -197,26 +197,42 @@ impl Completion {
     }
 
     /// The request's id.
+    #[inline]
     pub fn wr_id(&self) -> u64 {
         self.wr_id
     }
 
     /// The local QP that ran the request.
+    #[inline]
     pub fn qpn(&self) -> Qpn {
         self.qpn
     }
 
     /// How it ended.
+    #[inline]
     pub fn status(&self) -> Status {
         self.outcome.as_ref().map_or_else(|failure| failure.status, |_| Status::SUCCESS)
     }
 
     /// The details of a success. A failure becomes an `EIO` error that says what happened.
+    #[inline]
     pub fn success(&self) -> Result<Success> {
         match self.outcome {
             Ok(success) => Ok(success),
-            Err(_) => Err(Error::new(Errno::EIO, self.clone())),
+            Err(_) => Err(self.to_error()),
         }
+    }
+
+    #[cold]
+    fn to_error(&self) -> Error {
+        Error::new(Errno::EIO, self.clone())
+    }
+
+    /// What a success did. Unlike `success`, it makes no error of a failure.
+    #[doc(hidden)]
+    #[inline]
+    pub fn succeeded_as(&self) -> Option<WcOpcode> {
+        self.outcome.as_ref().ok().map(|success| success.opcode)
     }
 
     /// The vendor's code for a failure; 0 on success.

@@ -13,6 +13,7 @@ macro_rules! open_enum {
             $(#[doc = $meaning] pub const $variant: Self = Self($value);)*
 
             /// The constant's name and meaning, or `None` for an unknown value.
+            #[inline]
             pub(crate) const fn describe(self) -> Option<(&'static str, &'static str)> {
                 match self {
                     $(Self::$variant => Some((stringify!($variant), $meaning)),)*
@@ -21,6 +22,7 @@ macro_rules! open_enum {
             }
 
             /// Whether the value is one of the named constants.
+            #[inline]
             pub const fn is_known(self) -> bool {
                 self.describe().is_some()
             }

@@ -46,8 +46,15 @@ pub struct Sge {
 }
 
 /// The entries of one request. Make it from an [`Sge`], or an array, slice or iterator of them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct SgList(SmallVec<[Sge; 2]>);
+
+impl Clone for SgList {
+    #[inline]
+    fn clone(&self) -> Self {
+        self[..].into()
+    }
+}
 
 impl SgList {
     /// No entries: a message of no bytes.
@@ -56,8 +63,12 @@ impl SgList {
     }
 
     /// The sum of the entries' lengths.
+    #[inline]
     pub fn total_len(&self) -> u64 {
-        self.iter().map(|sge| u64::from(sge.len)).sum()
+        match self[..] {
+            [only] => only.len.into(),
+            _ => self.iter().map(|sge| u64::from(sge.len)).sum(),
+        }
     }
 }
 
@@ -73,7 +84,11 @@ impl Deref for SgList {
 impl From<&[Sge]> for SgList {
     #[inline]
     fn from(sges: &[Sge]) -> Self {
-        Self(SmallVec::from_slice(sges))
+        // A copy of a length that is not known would be a call.
+        Self(match *sges {
+            [only] => SmallVec::from_buf_and_len([only, Sge::default()], 1),
+            _ => SmallVec::from_slice(sges),
+        })
     }
 }
 

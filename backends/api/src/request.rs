@@ -67,6 +67,7 @@ impl SendOps {
     pub const WINDOWS: Self = Self::LOCAL_INV.union(Self::BIND_MW).union(Self::SEND_WITH_INV);
 
     /// The sends, writes, reads and atomics that a transport has.
+    #[inline]
     pub const fn of_transport(qp_type: QpType) -> Self {
         let sends = Self::SEND.union(Self::SEND_WITH_IMM);
         let writes = Self::RDMA_WRITE.union(Self::RDMA_WRITE_WITH_IMM);

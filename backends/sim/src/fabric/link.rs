@@ -5,80 +5,147 @@ use std::collections::VecDeque;
 use verbsim_api::QpType;
 
 use super::faults::Late;
+use super::network::Network;
 use super::world::World;
-use crate::model::{LATENCY, Packet, Time, Why};
+use crate::model::{LATENCY, Nic, Packet, Time, Why, check::spares::is_oversized};
 
 #[derive(Default)]
 pub(super) struct Links {
     /// Acknowledgements on the wire. All take equally long, so they are in order of arrival.
     in_flight: VecDeque<(Time, Packet)>,
     pub late: Late,
+    /// Empty, but while the models' packets are being carried.
+    leaving: VecDeque<Packet>,
 }
 
 impl Links {
+    #[inline]
     pub fn next_arrival(&self) -> Option<Time> {
-        let usual = self.in_flight.front().map(|&(at, _)| at);
-        self.late.next_arrival().map_or(usual, |late| Some(usual.map_or(late, |at| at.min(late))))
+        Time::earlier(self.in_flight.front().map(|&(at, _)| at), self.late.next_arrival())
     }
 
-    pub fn take_arrived(&mut self, now: Time) -> Option<Packet> {
-        self.in_flight.pop_front_if(|(at, _)| *at <= now).map(|(_, packet)| packet)
+    /// The next acknowledgement, if it has arrived; of a train only the first if `singly`.
+    #[inline]
+    pub fn take_arrived(&mut self, now: Time, singly: bool) -> Option<Packet> {
+        let (_, packet) = self.in_flight.front_mut().filter(|(at, _)| *at <= now)?;
+        if singly && packet.count() > 1 {
+            return packet.uncouple_first_ack();
+        }
+        let packet = self.in_flight.pop_front().map(|(_, packet)| packet);
+        if self.in_flight.is_empty() && is_oversized::<Packet>(self.in_flight.capacity()) {
+            self.in_flight = VecDeque::new();
+        }
+        packet
     }
 }
 
 impl World {
-    pub fn transmit(&mut self, packet: Packet) {
-        let from = packet.route.from;
-        let port = self.nics[from.nic as usize].port(from.port);
-        let left = port
-            .map_err(|_| Why::PortDown { port: from.port })
-            .and_then(|port| port.carries(&packet))
-            .inspect(|()| self.record_packet(&packet));
-        match left {
-            Err(why) => self.drop_packet(&packet, why),
-            Ok(()) if self.io.faults.hit_links => self.cross_faulty_link(packet),
-            Ok(()) => self.cross_link(packet),
+    /// Carries the models' packets, and then those that they cause. Each stays where it was made.
+    pub fn carry_packets(&mut self) {
+        let mut leaving = std::mem::take(&mut self.links.leaving);
+        while !self.io.packets.is_empty() {
+            std::mem::swap(&mut leaving, &mut self.io.packets);
+            let mut rest = leaving.make_contiguous();
+            while !rest.is_empty() {
+                let count = self.transmit(rest);
+                rest = &mut rest[count..];
+                // A peer must not see a failure before those who share the QP can.
+                if self.remote.is_some() {
+                    self.publish();
+                }
+            }
+            leaving.clear();
         }
+        self.links.leaving = leaving;
+    }
+
+    /// Takes the first of `run`, and perhaps more. Says how many.
+    #[inline]
+    fn transmit(&mut self, run: &mut [Packet]) -> usize {
+        let from = run[0].route.from;
+        let longest = match self.nics[from.nic as usize].port(from.port) {
+            Ok(port) => port.carries(&run[0]).map(|()| port.max_payload()),
+            Err(_) => Err(Why::PortDown { port: from.port }),
+        };
+        match longest {
+            Err(why) => self.drop_packet(&run[0], why),
+            Ok(_) if self.recorder.is_some() || self.io.faults.hit_links => {
+                self.record_packet(&run[0]);
+                match self.io.faults.hit_links {
+                    true => self.cross_faulty_link(&mut run[0]),
+                    false => self.cross_link(&mut run[0]),
+                }
+            }
+            Ok(_) if self.remote.is_some() || run[0].is_acknowledgement() => {
+                self.cross_link(&mut run[0])
+            }
+            Ok(longest) => return self.arrive(run, longest),
+        }
+        1
     }
 
     /// The way of a packet that no fault touches.
     #[inline]
-    pub fn cross_link(&mut self, packet: Packet) {
-        self.count_packet(&packet, true);
-        if self.export_packet(&packet) {
-            return;
+    pub fn cross_link(&mut self, packet: &mut Packet) {
+        if self.remote.is_some() {
+            self.count_packet(packet, true);
+            if self.export_packet(packet) {
+                return;
+            }
         }
         match packet.is_acknowledgement() {
-            true => self.links.in_flight.push_back((self.io.now + LATENCY, packet)),
-            false => self.deliver(packet),
+            true => self.links.in_flight.push_back((self.io.now + LATENCY, packet.clone())),
+            false => _ = self.arrive(std::slice::from_mut(packet), u32::MAX),
         }
     }
 
     pub fn deliver(&mut self, mut packet: Packet) {
-        if packet.count() > 1 && !self.arrives_whole(&packet) {
-            return packet.uncoupled().for_each(|packet| self.deliver(packet));
+        self.arrive(std::slice::from_mut(&mut packet), u32::MAX);
+    }
+
+    /// Delivers the first of `run`, and perhaps more that are no longer than `longest`. Says how many.
+    #[inline]
+    fn arrive(&mut self, run: &mut [Packet], longest: u32) -> usize {
+        if !run[0].is_response()
+            && let Some((nic, port)) = addressee(&self.network, &mut self.nics, &run[0])
+            && let taken @ 1.. = nic.take_express(&mut self.io, port, run, longest)
+        {
+            return taken;
+        }
+        self.hand_over(&mut run[0]);
+        1
+    }
+
+    fn hand_over(&mut self, packet: &mut Packet) {
+        if packet.count() > 1 && !self.arrives_whole(packet) {
+            return self.deliver_singly(packet);
         }
         if let Some(group) = packet.route.group() {
-            return self.deliver_to_group(group, &packet);
+            return self.deliver_to_group(group, packet);
         }
-        let delivered = self.network.forward(&mut packet).and_then(|to| {
+        let delivered = self.network.forward(packet).and_then(|to| {
             if packet.transport == QpType::XRC_RECV {
                 self.copy_target(to.nic, packet.dest_qpn);
             }
             let nic = self.nics.get_mut(to.nic as usize).ok_or_else(|| packet.no_such_address())?;
-            nic.handle_packet(&mut self.io, to.port, &packet)
+            nic.handle_packet(&mut self.io, to.port, packet)
         });
         if let Err(why) = delivered {
-            self.drop_packet(&packet, why);
+            self.drop_packet(packet, why);
         }
     }
 
-    fn arrives_whole(&mut self, train: &Packet) -> bool {
-        let to = self.network.destination(train).ok().filter(|_| train.route.group().is_none());
-        let nic = to.and_then(|to| Some((self.nics.get_mut(to.nic as usize)?, to.port)));
-        nic.is_some_and(|(nic, port)| nic.takes_whole(&mut self.io, port, train))
+    #[cold]
+    fn deliver_singly(&mut self, train: &Packet) {
+        train.uncoupled().for_each(|packet| self.deliver(packet));
     }
 
+    fn arrives_whole(&mut self, train: &Packet) -> bool {
+        addressee(&self.network, &mut self.nics, train)
+            .is_some_and(|(nic, port)| nic.takes_whole(&mut self.io, port, train))
+    }
+
+    #[cold]
     pub fn drop_packet(&mut self, packet: &Packet, why: Why) {
         if packet.count() > 1 {
             return packet.uncoupled().for_each(|packet| self.drop_packet(&packet, why.clone()));
@@ -91,4 +158,15 @@ impl World {
         self.export_drop(packet, &why);
         self.network.count_drop(why);
     }
+}
+
+/// The one device and port that a packet is for.
+#[inline]
+fn addressee<'a>(
+    network: &Network,
+    nics: &'a mut [Nic],
+    packet: &Packet,
+) -> Option<(&'a mut Nic, u8)> {
+    let to = network.destination(packet).ok().filter(|_| packet.route.group().is_none())?;
+    Some((nics.get_mut(to.nic as usize)?, to.port))
 }

@@ -208,6 +208,7 @@ impl Network {
     }
 
     /// The port that the switches, or the router, hand `packet` to.
+    #[inline]
     pub fn forward(&self, packet: &mut Packet) -> Result<PortId, Why> {
         let to = self.destination(packet)?;
         if let (Link::Ethernet(NextHop::Router), Some(grh)) =
@@ -219,6 +220,7 @@ impl Network {
     }
 
     /// The same, for a packet that stays where it is.
+    #[inline]
     pub fn destination(&self, packet: &Packet) -> Result<PortId, Why> {
         match (packet.route.link, &packet.route.grh) {
             (Link::Infiniband { dlid, .. }, _) => self.port_with_lid(dlid),

@@ -110,27 +110,27 @@ impl Shared {
         Ok(shared)
     }
 
+    #[inline]
     pub fn with<R>(&self, work: impl FnOnce(&mut World) -> R) -> R {
         let inside = Inside::enter();
         let mut world = self.0.lock();
-        world.catch_up();
+        let is_timed = matches!(world.clock, Clock::Wall(_));
+        if is_timed {
+            world.catch_up();
+        }
         let result = work(&mut world);
         world.settle();
-        world.hurry();
-        if world.has_event_before_wake_up() {
-            match &mut world.remote {
-                Some(remote) => remote.wake_thread(),
-                None => self.0.has_earlier_event.notify_one(),
-            }
+        if is_timed {
+            self.0.hand_over(&mut world);
         }
-        let woken = std::mem::take(&mut world.watchers.woken);
-        drop(world);
-        drop(inside);
-        woken.into_iter().for_each(Waker::wake);
+        if !world.watchers.woken.is_empty() {
+            unlock_and_wake(world, inside);
+        }
         result
     }
 
     /// The same for a call that a C program's signal handler may make in the middle of another.
+    #[inline]
     pub fn try_with<R>(&self, work: impl FnOnce(&mut World) -> R) -> Result<R> {
         match IS_INSIDE.get() {
             true => {
@@ -169,8 +169,9 @@ impl Shared {
             park_until_done(task);
             return Ok(());
         };
-        let flag = Arc::new(WakeFlag(AtomicBool::new(false)));
-        let waker = Waker::from(Arc::clone(&flag));
+        let (flag, waker) =
+            SPARE_FLAG.try_with(Cell::take).ok().flatten().unwrap_or_else(WakeFlag::with_waker);
+        flag.0.store(false, Ordering::Relaxed);
         let mut yields = 0;
         while task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
             yields += 1;
@@ -182,6 +183,10 @@ impl Shared {
                 yields = 0;
                 self.with(World::run_until_a_wake)?;
             }
+        }
+        // A clone that is left somewhere must not wake a later task.
+        if Arc::strong_count(&flag) == 2 {
+            _ = SPARE_FLAG.try_with(|spare| spare.set(Some((flag, waker))));
         }
         Ok(())
     }
@@ -196,16 +201,37 @@ impl Drop for Shared {
     }
 }
 
+fn unlock_and_wake(mut world: MutexGuard<'_, World>, inside: Inside) {
+    let woken = std::mem::take(&mut world.watchers.woken);
+    drop((world, inside));
+    woken.into_iter().for_each(Waker::wake);
+}
+
 impl Locked {
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, World> {
         match self.world.try_lock() {
             Ok(world) => world,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => {
-                self.waiters.fetch_add(1, Ordering::Relaxed);
-                let world = lock(&self.world);
-                self.waiters.fetch_sub(1, Ordering::Relaxed);
-                world
+            Err(TryLockError::WouldBlock) => self.wait_for_lock(),
+        }
+    }
+
+    #[cold]
+    fn wait_for_lock(&self) -> MutexGuard<'_, World> {
+        self.waiters.fetch_add(1, Ordering::Relaxed);
+        let world = lock(&self.world);
+        self.waiters.fetch_sub(1, Ordering::Relaxed);
+        world
+    }
+
+    /// Ends a call on the wall clock: what is not due yet is left to the background thread.
+    fn hand_over(&self, world: &mut World) {
+        world.hurry();
+        if world.has_event_before_wake_up() {
+            match &mut world.remote {
+                Some(remote) => remote.wake_thread(),
+                None => self.has_earlier_event.notify_one(),
             }
         }
     }
@@ -258,6 +284,18 @@ impl Drop for Inside {
 }
 
 struct WakeFlag(AtomicBool);
+
+thread_local! {
+    /// That of the thread's last wait, so that the next allocates none.
+    static SPARE_FLAG: Cell<Option<(Arc<WakeFlag>, Waker)>> = const { Cell::new(None) };
+}
+
+impl WakeFlag {
+    fn with_waker() -> (Arc<Self>, Waker) {
+        let flag = Arc::new(Self(AtomicBool::new(false)));
+        (Arc::clone(&flag), flag.into())
+    }
+}
 
 impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
@@ -329,6 +367,7 @@ impl World {
     }
 
     /// The virtual clock, if there is one. The first thread to ask becomes its driver.
+    #[inline]
     fn driven(&mut self) -> Result<Option<&mut VirtualClock>> {
         let Clock::Virtual(clock) = &mut self.clock else { return Ok(None) };
         let thread = this_thread();
@@ -342,6 +381,7 @@ impl World {
     }
 
     /// The program posts, or a poll has found something.
+    #[inline]
     pub fn note_activity(&mut self) -> Result<()> {
         if let Some(clock) = self.driven()? {
             clock.idle_step = FIRST_IDLE_STEP;
@@ -349,6 +389,7 @@ impl World {
         Ok(())
     }
 
+    #[inline]
     pub fn check_driver(&mut self) -> Result<()> {
         self.driven().map(drop)
     }
@@ -396,7 +437,7 @@ impl World {
                 return Err(self.stalled(Errno::EDEADLK, headline));
             };
             self.check_budget(next, budget)?;
-            self.step(next);
+            self.handle_event(next, true);
         }
         Ok(())
     }

@@ -31,7 +31,7 @@ pub(super) struct Watchers {
     by_queue: FxHashMap<Awaited, SmallVec<[WatchId; 1]>>,
     by_time: BTreeSet<(Time, WatchId)>,
     /// To be woken once the lock is released.
-    pub woken: Vec<Waker>,
+    pub woken: SmallVec<[Waker; 2]>,
 }
 
 impl Watchers {
@@ -68,6 +68,9 @@ impl Watchers {
     }
 
     pub fn queue_is_ready(&mut self, queue: Awaited) {
+        if self.by_queue.is_empty() {
+            return;
+        }
         for id in self.by_queue.remove(&queue).unwrap_or_default() {
             self.wake(id);
         }

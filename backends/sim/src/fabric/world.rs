@@ -143,13 +143,32 @@ impl World {
     }
 
     /// Empties the models' output. No packet that points into registered memory outlives this.
+    #[inline]
     pub fn settle(&mut self) {
+        let Io { packets, frames, subscriptions, incidents, faults, .. } = &self.io;
+        let waiting = packets.len()
+            | frames.len()
+            | subscriptions.len()
+            | incidents.len()
+            | faults.blows.len();
+        if waiting > 0 || self.remote.is_some() || self.recorder.is_some() {
+            self.carry_output();
+        }
+        while let Some(alarm) = self.io.timers.pop() {
+            self.alarms.push(Reverse(alarm));
+        }
+        if !self.io.ready.is_empty() {
+            self.wake_for_ready_queues();
+        }
+    }
+
+    fn carry_output(&mut self) {
         self.publish();
-        self.io.subscriptions.drain(..).for_each(|change| self.groups.note(change));
-        while let Some(packet) = self.io.packets.pop_front() {
-            self.transmit(packet);
-            // A peer must not see a failure before those who share the QP can.
-            self.publish();
+        if !self.io.subscriptions.is_empty() {
+            self.io.subscriptions.drain(..).for_each(|change| self.groups.note(change));
+        }
+        if !self.io.packets.is_empty() {
+            self.carry_packets();
         }
         while let Some(frame) = self.io.frames.pop_front() {
             self.switch_frame(frame);
@@ -157,26 +176,15 @@ impl World {
         self.count_incidents();
         self.note_strikes();
         self.flush_recording();
-        self.alarms.extend(self.io.timers.drain(..).map(Reverse));
-        self.wake_for_ready_queues();
     }
 
     /// When something next happens; perhaps only an alarm that is no longer wanted.
     pub fn next_event(&self) -> Option<Time> {
-        let arrival = self.links.next_arrival();
         let alarm = self.alarms.peek().map(|Reverse(alarm)| alarm.at);
         let patrol = self.remote.as_ref().and_then(|remote| remote.next_patrol());
-        [
-            arrival,
-            alarm,
-            patrol,
-            self.outages.next_event(),
-            self.managers.next_event(),
-            self.watchers.next_deadline(),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        let traffic = Time::earlier(Time::earlier(self.links.next_arrival(), alarm), patrol);
+        let plans = Time::earlier(self.outages.next_event(), self.managers.next_event());
+        Time::earlier(traffic, Time::earlier(plans, self.watchers.next_deadline()))
     }
 
     /// When something next happens that matters.
@@ -198,9 +206,16 @@ impl World {
     /// Moves to the next event and handles it, unless it comes after `limit`.
     pub fn step(&mut self, limit: Time) -> bool {
         let Some(at) = self.next_event().filter(|at| *at <= limit) else { return false };
+        self.handle_event(at, false);
+        true
+    }
+
+    /// Handles the next event, which is `at` that time. If ACKs come `singly`, a task that the first
+    /// wakes runs before the second has come.
+    pub fn handle_event(&mut self, at: Time, singly: bool) {
         self.io.now = self.io.now.max(at);
         // Arrivals go first, so that read data sent at the same instant stays behind an ACK.
-        if let Some(packet) = self.links.take_arrived(at) {
+        if let Some(packet) = self.links.take_arrived(at, singly) {
             self.deliver(packet);
             self.settle();
         } else if self.links.late.next_arrival().is_some_and(|next| next <= at) {
@@ -211,7 +226,6 @@ impl World {
             self.watchers.time_is(at);
             self.release_senders();
         }
-        true
     }
 
     fn ring_alarm(&mut self) {

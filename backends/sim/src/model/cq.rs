@@ -61,6 +61,36 @@ impl Cq {
         self.overran || !self.entries.is_empty()
     }
 
+    /// How many more entries it takes.
+    pub fn room(&self) -> usize {
+        if self.overran { 0 } else { (self.capacity as usize).saturating_sub(self.entries.len()) }
+    }
+
+    /// How many it takes without a notification.
+    #[inline]
+    pub fn quiet_room(&self) -> usize {
+        if self.armed.is_some() { 0 } else { self.room() }
+    }
+
+    /// For each new entry.
+    #[inline]
+    pub fn count_entry(&mut self, is_urgent: bool) {
+        self.unannounced = self.unannounced.saturating_add(1);
+        self.since_urgent = if is_urgent {
+            Some(0)
+        } else {
+            self.since_urgent.map(|newer| newer.saturating_add(1))
+        };
+    }
+
+    /// Wakes those that wait for it, if it had no entries `before` and has some now.
+    #[inline]
+    pub fn tell_if_first(&self, io: &mut Io, (nic, handle): (u32, CqHandle), before: usize) {
+        if before == 0 && !self.entries.is_empty() {
+            io.ready.push((nic, Queue::Cq(handle)));
+        }
+    }
+
     /// Whether it still holds an unannounced entry of the kind that `arm` waits for.
     fn has_missed(&self, arm: Arm) -> bool {
         match arm {
@@ -76,8 +106,22 @@ pub(super) struct Channel {
     cqs: usize,
 }
 
+#[cold]
+fn tell_observers(
+    io: &mut Io,
+    (nic, queue, cq): (u32, WorkQueue, CqHandle),
+    completion: &Completion,
+    has_room: bool,
+) {
+    io.note(nic, || Fact::Completed { queue, cq, completion: completion.clone(), has_room });
+    if completion.status() != Status::SUCCESS {
+        io.explain_failure(nic, completion, !matches!(queue, WorkQueue::Send(..)));
+    }
+}
+
 impl Core {
     /// Gives back the slots of a completion that has left its CQ, other than those of a QP.
+    #[inline]
     pub(super) fn release(&mut self, release: Release) {
         match release {
             Release::Shared(srq) | Release::Xrc(srq) => self.srqs[srq].queue.occupied -= 1,
@@ -87,12 +131,14 @@ impl Core {
     }
 
     /// The clock's reading, if the CQ's completions carry it.
+    #[inline]
     pub(super) fn timestamp(&self, io: &Io, cq: CqHandle) -> Option<u64> {
         let is_stamped = self.cqs[cq].fields.contains(CqFields::TIMESTAMP);
         is_stamped.then(|| io.now.ticks(self.profile.clock_khz))
     }
 
     /// Adds an entry, and says whether there was room. If not, the caller gives its slots back.
+    #[inline(always)]
     pub(super) fn complete(
         &mut self,
         io: &mut Io,
@@ -101,29 +147,20 @@ impl Core {
         solicited: bool,
     ) -> bool {
         let cq = &mut self.cqs[handle];
-        let has_room = !cq.overran && cq.entries.len() < cq.capacity as usize;
-        io.note(self.id, || Fact::Completed {
-            queue,
-            cq: handle,
-            completion: entry.completion.clone(),
-            has_room,
-        });
-        if entry.completion.status() != Status::SUCCESS {
-            let is_receive = !matches!(queue, WorkQueue::Send(..));
-            io.explain_failure(self.id, &entry.completion, is_receive);
+        let has_room = cq.room() > 0;
+        let has_failed = entry.completion.status() != Status::SUCCESS;
+        // It is looked at where it is to stay, so that it is written once.
+        let entry = cq.entries.push_back_mut(entry);
+        if has_failed || io.journal.is_some() {
+            tell_observers(io, (self.id, queue, handle), &entry.completion, has_room);
         }
         if !has_room {
             self.overrun(io, handle);
             return false;
         }
-        let urgent = solicited || entry.completion.status() != Status::SUCCESS;
-        if cq.entries.is_empty() {
-            io.ready.push((self.id, Queue::Cq(handle)));
-        }
-        cq.entries.push_back(entry);
-        cq.unannounced = cq.unannounced.saturating_add(1);
-        cq.since_urgent =
-            if urgent { Some(0) } else { cq.since_urgent.map(|newer| newer.saturating_add(1)) };
+        let urgent = solicited || has_failed;
+        cq.tell_if_first(io, (self.id, handle), cq.entries.len() - 1);
+        cq.count_entry(urgent);
         if cq.armed.is_some_and(|arm| arm == Arm::Any || urgent) {
             self.notify(io, handle);
         }
@@ -140,7 +177,10 @@ impl Core {
         }
     }
 
+    /// Takes back the last entry, for which there was no room.
+    #[cold]
     fn overrun(&mut self, io: &mut Io, handle: CqHandle) {
+        self.cqs[handle].entries.pop_back();
         if !self.overrun.contains(&handle) {
             self.overrun.push(handle);
         }
@@ -269,19 +309,29 @@ impl Nic {
             return Err(Refusal::CqOverran { capacity: cq.capacity }.into());
         }
         let count = max.min(cq.entries.len());
-        for _ in 0..count {
-            let Some(Entry { completion, release }) = self.core.cqs[handle].entries.pop_front()
-            else {
-                break;
-            };
-            self.core.release(release);
-            if let Some(qp) = self.qps.get_mut(&completion.qpn()) {
-                qp.release(release);
-            }
-            io.note(self.core.id, || Fact::Polled { cq: handle, completion: completion.clone() });
-            io.note_polled(&self.core, &completion);
-            each(completion);
+        if count == 0 {
+            return Ok(0);
         }
+        let (mut shared, mut entries) = (0, cq.entries.range(..count).peekable());
+        while let Some(qpn) = entries.peek().map(|entry| entry.completion.qpn()) {
+            let mut qp = self.qps.get_mut(&qpn);
+            while let Some(entry) = entries.next_if(|entry| entry.completion.qpn() == qpn) {
+                let Entry { completion, release } = entry;
+                shared += usize::from(!matches!(release, Release::Sends(_) | Release::Receive));
+                io.note(self.core.id, || Fact::Polled {
+                    cq: handle,
+                    completion: completion.clone(),
+                });
+                match &mut qp {
+                    Some(qp) => qp.note_polled(io, &self.core, entry),
+                    None => io.note_polled(&self.core, None, completion),
+                }
+            }
+        }
+        for index in (0..count).take_while(|_| shared > 0) {
+            self.core.release(self.core.cqs[handle].entries[index].release);
+        }
+        self.core.cqs[handle].entries.drain(..count).for_each(|entry| each(entry.completion));
         Ok(count)
     }
 }

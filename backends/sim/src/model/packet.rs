@@ -99,6 +99,7 @@ impl Route {
     }
 
     /// The multicast group that it leads to, if it does.
+    #[inline]
     pub fn group(&self) -> Option<Gid> {
         let is_flooded = match self.link {
             Link::Infiniband { dlid, .. } => MULTICAST_LIDS.contains(&dlid.0),
@@ -187,7 +188,10 @@ impl Packet {
     /// How many packets it stands for: more than one if it is a train.
     #[inline]
     pub fn count(&self) -> u32 {
-        self.position().map_or(1, Position::count)
+        match self.body {
+            Body::Response(Response::Acks { coupled }) => 1 + u32::from(coupled),
+            _ => self.position().map_or(1, Position::count),
+        }
     }
 
     /// The length of its payload, or of each of a train's.
@@ -203,7 +207,7 @@ impl Packet {
     pub fn uncoupled(&self) -> impl Iterator<Item = Self> {
         let (count, len) = (self.count(), self.payload_len());
         (0..count).map(move |index| {
-            let mut body = self.body.clone();
+            let (mut body, mut psn, mut msn) = (self.body.clone(), self.psn.plus(index), self.msn);
             match &mut body {
                 Body::Request(request) => {
                     request.position.coupled = 0;
@@ -211,15 +215,23 @@ impl Packet {
                     request.work.index = request.work.index.wrapping_add(index);
                 }
                 Body::Response(Response::Read(position)) => position.coupled = 0,
+                Body::Response(acks @ Response::Acks { .. }) => {
+                    *acks = Response::Ack;
+                    psn = Psn::new(psn.get().wrapping_sub(count - 1));
+                    msn = msn.wrapping_sub(count - 1 - index);
+                }
                 Body::Response(_) => {}
             }
-            Self {
-                psn: self.psn.plus(index),
-                body,
-                data: self.data.part(index * len, len),
-                ..*self
-            }
+            Self { psn, msn, body, data: self.data.part(index * len, len), ..*self }
         })
+    }
+
+    /// Takes the first ACK off a train of them.
+    pub fn uncouple_first_ack(&mut self) -> Option<Self> {
+        let first = self.uncoupled().next();
+        let Body::Response(Response::Acks { coupled }) = &mut self.body else { return None };
+        *coupled = coupled.checked_sub(1)?;
+        first
     }
 
     /// Whether it is a request that the program at the far end has no reason to poll for.
@@ -374,6 +386,10 @@ pub(crate) enum Atomic {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Response {
     Ack,
+    /// A train of them: for its PSN and its MSN, and for so many before.
+    Acks {
+        coupled: u8,
+    },
     Read(Position),
     AtomicAck {
         old: u64,

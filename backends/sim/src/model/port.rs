@@ -129,7 +129,7 @@ impl Port {
     }
 
     /// The longest payload of one packet.
-    pub(super) fn max_payload(&self) -> u32 {
+    pub fn max_payload(&self) -> u32 {
         match self.kind {
             PortKind::Efa { max_payload } => max_payload,
             _ => self.mtu.bytes(),
@@ -207,6 +207,7 @@ impl Port {
     }
 
     /// Whether the link takes `packet`, in either direction.
+    #[inline]
     pub fn carries(&self, packet: &Packet) -> Result<(), Why> {
         let (len, mtu) = (packet.payload_len(), self.max_payload());
         if !self.is_up() {
@@ -221,6 +222,7 @@ impl Port {
     }
 
     /// Whether `packet` is for this port.
+    #[inline]
     pub(super) fn accepts(&self, packet: &Packet) -> Result<(), Why> {
         self.carries(packet)?;
         let Some(Grh { dgid: gid, gid_type, .. }) = packet.route.grh else { return Ok(()) };
@@ -288,6 +290,7 @@ impl Port {
 }
 
 impl Core {
+    #[inline]
     pub(super) fn port(&self, port: u8) -> Result<&Port> {
         check_range("the port", port.into(), 1, self.ports.len() as u32)?;
         Ok(&self.ports[usize::from(port) - 1])
@@ -317,6 +320,7 @@ impl Core {
 }
 
 impl Nic {
+    #[inline]
     pub fn port(&self, port: u8) -> Result<&Port> {
         self.core.port(port)
     }

@@ -24,21 +24,27 @@ pub(super) struct RecvQueue {
 }
 
 impl RecvQueue {
+    /// The oldest receive of a QP's own queue, which holds no memory once it is empty.
+    #[inline]
+    pub fn take(&mut self, io: &mut Io) -> Option<Recv> {
+        let receive = self.waiting.pop_front();
+        io.checker.spares.receives.reclaim(&mut self.waiting);
+        receive
+    }
+
     pub fn post(&mut self, requests: &[Recv], size: u32, max_sge: u32) -> Result<(), PostError> {
-        for (index, request) in requests.iter().enumerate() {
-            let refusal = if self.occupied >= size {
-                Refusal::RecvQueueFull { size }
-            } else if request.sges.len() > max_sge as usize {
-                Refusal::TooManySges { count: request.sges.len(), most: max_sge }
-            } else {
-                self.occupied += 1;
-                self.posted += 1;
-                self.waiting.push_back(request.clone());
-                continue;
-            };
-            return Err(PostError::new(index, refusal.into()));
-        }
-        Ok(())
+        let room = size.saturating_sub(self.occupied) as usize;
+        let fits = |request: &&Recv| request.sges.len() <= max_sge as usize;
+        let count = requests.iter().take(room).take_while(fits).count();
+        self.waiting.extend(requests[..count].iter().cloned());
+        self.occupied += count as u32;
+        self.posted += count as u64;
+        let refusal = match requests.get(count) {
+            None => return Ok(()),
+            Some(_) if count == room => Refusal::RecvQueueFull { size },
+            Some(request) => Refusal::TooManySges { count: request.sges.len(), most: max_sge },
+        };
+        Err(PostError::new(count, refusal.into()))
     }
 }
 

@@ -25,6 +25,15 @@ pub(crate) struct Time(u64);
 impl Time {
     pub const ZERO: Self = Self(0);
 
+    /// The first of two times, either of which may be never.
+    #[inline]
+    pub fn earlier(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        match (one, other) {
+            (Some(one), Some(other)) => Some(one.min(other)),
+            _ => one.or(other),
+        }
+    }
+
     pub fn elapsed(self) -> Duration {
         Duration::from_nanos(self.0)
     }
@@ -37,6 +46,7 @@ impl Time {
 impl Add<Duration> for Time {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
     }

@@ -31,9 +31,10 @@ pub(in crate::fabric) struct Managers {
 }
 
 impl Managers {
+    #[inline]
     pub fn next_event(&self) -> Option<Time> {
         let arrival = self.in_flight.front().map(|&(at, _)| at);
-        arrival.into_iter().chain(self.deadlines.first().map(|&(at, _)| at)).min()
+        Time::earlier(arrival, self.deadlines.first().map(|&(at, _)| at))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Cm)> {

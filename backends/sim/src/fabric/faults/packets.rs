@@ -15,7 +15,9 @@ use crate::random::digest;
 /// A reply's name, and a number for its kind. Requests are of kind 0.
 fn kind_of(response: &Response) -> (&'static str, u64) {
     match response {
-        Response::Ack | Response::AtomicAck { .. } | Response::Done => ("the ACK", 1),
+        Response::Ack | Response::Acks { .. } | Response::AtomicAck { .. } | Response::Done => {
+            ("the ACK", 1)
+        }
         Response::Read(_) => ("the response", 2),
         Response::NotReady { .. } => ("the RNR NAK", 3),
         Response::SequenceError => ("the sequence NAK", 4),
@@ -54,19 +56,19 @@ fn describe(packet: &Packet, work: Option<Work>) -> String {
 
 impl World {
     /// Takes a packet that has left its port.
-    pub fn cross_faulty_link(&mut self, packet: Packet) {
+    pub fn cross_faulty_link(&mut self, packet: &mut Packet) {
         // A multicast crosses a link to each member.
-        let to = self.network.destination(&packet).ok().filter(|_| packet.route.group().is_none());
+        let to = self.network.destination(packet).ok().filter(|_| packet.route.group().is_none());
         let Some(to) = to else { return self.cross_link(packet) };
-        let (flow, Fate { loss, lateness, .. }) = self.fate_of_packet(&packet, to);
+        let (flow, Fate { loss, lateness, .. }) = self.fate_of_packet(packet, to);
         if loss.is_none() && self.is_on_time(flow, lateness) {
             return self.cross_link(packet);
         }
-        self.count_packet(&packet, loss.is_none());
+        self.count_packet(packet, loss.is_none());
         match loss {
-            Some(loss) => self.lose_packet(&packet, to, loss.into()),
-            None if self.export_late_packet(&packet, lateness) => {}
-            None => self.keep_packet(packet, (flow, lateness), Cargo::Packet),
+            Some(loss) => self.lose_packet(packet, to, loss.into()),
+            None if self.export_late_packet(packet, lateness) => {}
+            None => self.keep_packet(packet.clone(), (flow, lateness), Cargo::Packet),
         }
     }
 

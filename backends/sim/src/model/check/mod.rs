@@ -2,7 +2,7 @@
 //!
 //! | File | Looks for |
 //! | --- | --- |
-//! | `sends`, `digest` | Buffers, regions and handles that change or go while a request has them |
+//! | `sends`, `watches`, `users`, `digest` | Buffers, regions and handles that change or go while a request has them |
 //! | `receives` | Receives that overlap, or lose their region |
 //! | `pages` | Keys whose pages the program no longer has |
 //! | `peers` | Attributes on which two connected QPs disagree |
@@ -18,6 +18,10 @@ mod peers;
 mod ranges;
 mod receives;
 mod sends;
+#[path = "../spares.rs"]
+pub(crate) mod spares;
+mod users;
+mod watches;
 
 use std::fmt;
 
@@ -25,7 +29,8 @@ pub use digest::Hashing;
 pub use finding::{Finding, FindingKind, Findings, Severity, Sighting};
 pub(super) use peers::Ends;
 pub(crate) use peers::Terms;
-pub(super) use sends::{Posted, Used, WatchId};
+pub(super) use sends::Unpolled;
+pub(super) use watches::{Named, Posted, Used, WatchId};
 
 use super::Io;
 
@@ -50,6 +55,7 @@ pub(crate) struct Checker {
     pub listener: Option<(&'static dyn Listener, Vec<String>)>,
     pub digests: digest::Digests,
     sends: sends::Sends,
+    pub spares: super::qp::SpareQueues,
 }
 
 /// What the checker keeps for one device.

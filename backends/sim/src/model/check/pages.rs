@@ -12,13 +12,28 @@ use crate::model::{Core, Io, Nic};
 pub(super) type Remapped = BTreeSet<u32>;
 
 impl Core {
+    /// Whether using `span` can neither fault nor make the checker speak.
+    #[inline(always)]
+    pub(in crate::model) fn is_plain(&self, io: &mut Io, span: Span) -> bool {
+        span.is_pinned() && self.checks.remapped.is_empty() && !io.memory.is_stale(span)
+    }
+
     /// The key behind `span`, if its pages are no longer those at their address.
     #[inline]
-    pub(in crate::model) fn stale_key(&self, io: &mut Io, span: Span) -> Option<u32> {
+    fn stale_key(&self, io: &mut Io, span: Span) -> Option<u32> {
+        let is_stale = io.memory.is_stale(span);
+        if is_stale || !self.checks.remapped.is_empty() {
+            self.find_stale_key(span, is_stale)
+        } else {
+            None
+        }
+    }
+
+    #[cold]
+    fn find_stale_key(&self, span: Span, is_stale: bool) -> Option<u32> {
         let is_behind = |key: &u32| self.keys.memory_of(*key).is_some_and(|whole| whole.has(span));
-        match io.memory.is_stale(span) {
+        match is_stale {
             true => self.keys.key_of(span),
-            false if self.checks.remapped.is_empty() => None,
             false => self.checks.remapped.iter().copied().find(is_behind),
         }
     }
@@ -28,20 +43,25 @@ impl Core {
     pub(in crate::model) fn check_use(&self, io: &mut Io, qpn: Qpn, spans: &[Span], writes: bool) {
         for &span in spans {
             if let Some(key) = self.stale_key(io, span) {
-                let does = if writes { "writes" } else { "reads" };
-                io.find(
-                    (Severity::Error, FindingKind::StaleKey),
-                    (self.id, key.into()),
-                    format_args!(
-                        "QP {qpn} uses key {key:#x}, whose pages were unmapped or remapped after it was \
-                         registered; the device {does} the old pages, not those now at the address"
-                    ),
-                );
+                self.report_stale_key(io, qpn, key, writes);
             }
         }
         if writes {
             io.before_device_write(self, spans);
         }
+    }
+
+    #[cold]
+    fn report_stale_key(&self, io: &mut Io, qpn: Qpn, key: u32, writes: bool) {
+        let does = if writes { "writes" } else { "reads" };
+        io.find(
+            (Severity::Error, FindingKind::StaleKey),
+            (self.id, key.into()),
+            format_args!(
+                "QP {qpn} uses key {key:#x}, whose pages were unmapped or remapped after it was \
+                 registered; the device {does} the old pages, not those now at the address"
+            ),
+        );
     }
 }
 

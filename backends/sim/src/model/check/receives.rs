@@ -3,14 +3,15 @@
 //! Nothing is told when a receive leaves its queue. An entry counts only while the queue still
 //! has that receive, and the others are swept out now and then.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 
-use verbsim_api::{Access, Grh, Lkey, PostError, QpState, QpType, Recv, Sge, SrqHandle, WqHandle};
+use rustc_hash::FxHashMap;
+use verbsim_api::{Grh, Lkey, PostError, QpState, QpType, Recv, Sge, SrqHandle, WqHandle};
 
 use super::{FindingKind, Severity};
 use crate::model::journal::WorkQueue;
-use crate::model::memory::{Backing, Key, Scope, Span};
+use crate::model::memory::{Key, Scope, Span};
 use crate::model::receive::RecvQueue;
 use crate::model::{Core, Io, Nic, Why};
 
@@ -30,7 +31,9 @@ struct Loan {
 #[derive(Default)]
 pub(super) struct Receives {
     /// By their start. None overlap: a newer one replaces those that it touches.
-    loans: BTreeMap<usize, Loan>,
+    loans: FxHashMap<usize, Loan>,
+    /// The same starts, in order.
+    starts: BTreeSet<usize>,
     kept_by_sweep: usize,
     /// The latest keys that were deregistered under a receive.
     orphaned: VecDeque<Lkey>,
@@ -53,6 +56,27 @@ fn subject_of(queue: WorkQueue) -> u64 {
         WorkQueue::Receive(qpn) | WorkQueue::Send(qpn, _) => qpn.0.into(),
         WorkQueue::Shared(srq) => srq.0,
         WorkQueue::Wq(wq) => !wq.0,
+    }
+}
+
+/// Programs often send the headers of all their datagrams to one place, and never read them.
+#[inline]
+fn scratch_header((queue, is_datagram): (WorkQueue, bool), receive: &Recv) -> u32 {
+    let len = Grh::LEN as u32;
+    let has_one = match queue {
+        WorkQueue::Receive(_) => is_datagram,
+        _ => matches!(receive.sges[..], [first, _, ..] if first.len == len),
+    };
+    if has_one { len } else { 0 }
+}
+
+impl Receives {
+    /// Takes out the last loan that starts before `end`, if it reaches past `start`.
+    fn take_last_within(&mut self, start: usize, end: usize) -> Option<(usize, Loan)> {
+        let last = *self.starts.range(..end).next_back()?;
+        self.loans.get(&last).filter(|loan| loan.end > start)?;
+        self.starts.remove(&last);
+        self.loans.remove_entry(&last)
     }
 }
 
@@ -94,18 +118,26 @@ impl Nic {
         let posted =
             &requests[..outcome.as_ref().map_or_else(PostError::index, |()| requests.len())];
         let Some((all, scope)) = self.live_queue(queue) else { return };
-        let first = all.posted - posted.len() as u64;
+        let (first, taken) =
+            (all.posted - posted.len() as u64, all.posted - all.waiting.len() as u64);
+        let is_datagram =
+            matches!(queue, WorkQueue::Receive(qpn) if self.qps[&qpn].qp_type == QpType::UD);
         for (ordinal, receive) in (first..).zip(posted) {
-            let mut header = self.scratch_header(queue, receive);
+            let mut header = scratch_header((queue, is_datagram), receive);
             let mut has_reported = false;
             for &sge in receive.sges.iter() {
                 let skip = header.min(sge.len);
                 header -= skip;
-                let spans =
-                    self.core.keys.local(scope, &[sge], (skip, sge.len - skip), Access::empty());
-                let Some(span) = spans.ok().and_then(|mut spans| spans.pop()) else { continue };
+                let Some(span) = self.core.keys.lent(scope, sge, skip) else { continue };
                 let loan =
                     Loan { end: span.start + span.len, queue, ordinal, wr_id: receive.wr_id, sge };
+                // Mostly a buffer comes back to its queue once its last message has been taken.
+                if let Some(old) = self.core.checks.receives.loans.get_mut(&span.start)
+                    && (old.end == loan.end && old.queue == queue && old.ordinal < taken)
+                {
+                    *old = loan;
+                    continue;
+                }
                 let Some((other, bytes)) = self.lend(span, loan) else { continue };
                 if !std::mem::replace(&mut has_reported, true) {
                     io.find(
@@ -122,35 +154,19 @@ impl Nic {
         self.sweep_loans();
     }
 
-    /// Programs often send the headers of all their datagrams to one place, and never read them.
-    fn scratch_header(&self, queue: WorkQueue, receive: &Recv) -> u32 {
-        let len = Grh::LEN as u32;
-        let has_one = match queue {
-            WorkQueue::Receive(qpn) => {
-                self.qps.get(&qpn).is_some_and(|qp| qp.qp_type == QpType::UD)
-            }
-            _ => matches!(receive.sges[..], [first, _, ..] if first.len == len),
-        };
-        if has_one { len } else { 0 }
-    }
-
     /// Enters a loan. Gives another receive that has some of the same bytes, and how many.
     fn lend(&mut self, span: Span, loan: Loan) -> Option<(Loan, usize)> {
-        if span.backing == Backing::Void {
-            return None;
-        }
         let mut clash = None;
-        while let Some((&start, &other)) =
-            self.core.checks.receives.loans.range(..loan.end).next_back()
-            && other.end > span.start
+        while let Some((start, other)) =
+            self.core.checks.receives.take_last_within(span.start, loan.end)
         {
-            self.core.checks.receives.loans.remove(&start);
             if (other.queue, other.ordinal) != (loan.queue, loan.ordinal)
                 && self.is_outstanding(&other)
             {
                 clash = Some((other, other.end.min(loan.end) - start.max(span.start)));
             }
         }
+        self.core.checks.receives.starts.insert(span.start);
         self.core.checks.receives.loans.insert(span.start, loan);
         clash
     }
@@ -161,6 +177,7 @@ impl Nic {
             let mut loans = std::mem::take(&mut receives.loans);
             loans.retain(|_, loan| self.is_outstanding(loan));
             let receives = &mut self.core.checks.receives;
+            receives.starts.retain(|start| loans.contains_key(start));
             (receives.kept_by_sweep, receives.loans) = (loans.len(), loans);
         }
     }
@@ -173,11 +190,11 @@ impl Nic {
         memory: Span,
     ) {
         let inside = memory.start..memory.start.saturating_add(memory.len);
-        let loans = &mut self.core.checks.receives.loans;
-        let ended: Vec<_> = loans.extract_if(inside, |_, loan| loan.sge.lkey == key).collect();
-        let Some((_, loan)) = ended.iter().find(|(_, loan)| self.is_outstanding(loan)) else {
-            return;
-        };
+        let Receives { loans, starts, .. } = &mut self.core.checks.receives;
+        let ended: Vec<_> =
+            starts.extract_if(inside, |start| loans[start].sge.lkey == key).collect();
+        let ended: Vec<_> = ended.iter().filter_map(|start| loans.remove(start)).collect();
+        let Some(loan) = ended.iter().find(|loan| self.is_outstanding(loan)) else { return };
         let orphaned = &mut self.core.checks.receives.orphaned;
         orphaned.push_front(key);
         orphaned.truncate(ORPHANED_KEYS);

@@ -59,10 +59,14 @@ pub trait HostMemory: Send {
 
     /// Copies between lists that hold equally many bytes, in their order. No source is void.
     fn copy_all(&mut self, from: &[Span], to: &[Span]) -> Result<(), Unmapped> {
-        pair_up(from, to, |from, to| match to.backing {
+        let mut copy = |from: Span, to: Span| match to.backing {
             Backing::Void => Ok(()),
             _ => self.copy(from, to),
-        })
+        };
+        match (from, to) {
+            (&[from], &[to]) if from.len == to.len => copy(from, to),
+            _ => pair_up(from, to, copy),
+        }
     }
 
     /// Pins the pages of a new region, or says why they cannot be.

@@ -60,6 +60,7 @@ pub(super) fn index_of(key: u32) -> u32 {
 }
 
 /// Where `len` bytes from `addr` lie in the `size` bytes from `iova`.
+#[inline]
 pub(super) fn offset_within(
     key: Key,
     (iova, size): (u64, u64),
@@ -107,6 +108,7 @@ impl Keys {
         iova
     }
 
+    #[inline(always)]
     pub(super) fn region(&self, key: u32) -> Option<&Region> {
         self.regions.get(&index_of(key)).filter(|region| region.key == key)
     }
@@ -141,6 +143,31 @@ impl Keys {
         self.on_demand.retain(|key| self.regions.contains_key(&index_of(key)));
     }
 
+    /// What [`resolve`](Self::resolve) gives for a region that allows it. Unlike a refusal, that fits
+    /// in registers.
+    #[inline(always)]
+    pub fn granted(
+        &self,
+        key: u32,
+        scope: Scope,
+        (addr, len): (u64, u32),
+        right: Access,
+    ) -> Option<Span> {
+        let region = self.region(key)?;
+        let (offset, memory) = (addr.checked_sub(region.iova)?, region.memory);
+        let is_allowed = (Some(region.domain) == scope.domain && region.access.contains(right))
+            && (offset.checked_add(len.into())? <= memory.len as u64
+                && memory.backing != Backing::Void);
+        is_allowed.then(|| memory.part(offset as usize, len as usize))
+    }
+
+    /// The memory that an entry of a receive names, from byte `skip` on, if it names any.
+    #[inline(always)]
+    pub fn lent(&self, scope: Scope, sge: Sge, skip: u32) -> Option<Span> {
+        let range = (sge.addr.saturating_add(skip.into()), sge.len - skip);
+        self.granted(sge.lkey.0, scope, range, Access::empty()).filter(|span| span.len > 0)
+    }
+
     fn resolve(
         &self,
         key: Key,
@@ -160,6 +187,7 @@ impl Keys {
     }
 
     /// The memory that a peer names. No bytes need no key.
+    #[inline]
     pub fn remote(
         &self,
         scope: Scope,
@@ -170,7 +198,10 @@ impl Keys {
         if len == 0 {
             return Ok(Spans::new());
         }
-        let span = self.resolve(Key::Remote(at.rkey), scope, (at.addr, len.into()), right)?;
+        let span = match self.granted(at.rkey.0, scope, (at.addr, len), right) {
+            Some(span) => span,
+            None => self.resolve(Key::Remote(at.rkey), scope, (at.addr, len.into()), right)?,
+        };
         Ok(Spans::from_buf([span]))
     }
 
@@ -189,7 +220,24 @@ impl Keys {
     }
 
     /// The memory behind `len` bytes of a list, from byte `skip` on. Only those bytes are checked.
+    #[inline]
     pub fn local(
+        &self,
+        scope: Scope,
+        sges: &[Sge],
+        (skip, len): (u32, u32),
+        right: Access,
+    ) -> Result<Spans, Why> {
+        if let Some(sge) = sges.first().filter(|sge| len > 0 && len <= sge.len.saturating_sub(skip))
+            && let Some(span) =
+                self.granted(sge.lkey.0, scope, (sge.addr.saturating_add(skip.into()), len), right)
+        {
+            return Ok(Spans::from_buf([span]));
+        }
+        self.local_pieces(scope, sges, (skip, len), right)
+    }
+
+    fn local_pieces(
         &self,
         scope: Scope,
         sges: &[Sge],

@@ -97,17 +97,21 @@ impl Data {
     pub const EMPTY: Self = Self::Owned(Bytes::new());
 
     /// Memory that may go away is read now, so that its fault is the sender's.
+    #[inline]
     pub fn gather(spans: Spans, memory: &mut dyn HostMemory) -> Result<Self, Unmapped> {
         if spans.iter().all(|span| span.is_pinned()) {
             return Ok(Self::Gather(spans));
         }
-        let mut bytes = Vec::new();
-        append_bytes(&spans, &mut bytes, memory).map(|()| Self::Owned(bytes.into()))
+        Self::Gather(spans).to_bytes(memory).map(Self::Owned)
     }
 
+    #[inline]
     pub fn len(&self) -> u32 {
         match self {
-            Self::Gather(spans) => spans.iter().map(|span| span.len as u32).sum(),
+            Self::Gather(spans) => match spans[..] {
+                [only] => only.len as u32,
+                _ => spans.iter().map(|span| span.len as u32).sum(),
+            },
             Self::Owned(bytes) => bytes.len() as u32,
         }
     }
@@ -139,6 +143,7 @@ impl Data {
     }
 
     /// Copies the data into `targets`, whose lengths add up to its own, in ascending order.
+    #[inline]
     pub fn place(&self, targets: &[Span], memory: &mut dyn HostMemory) -> Result<(), Unmapped> {
         match self {
             Self::Owned(bytes) => memory.scatter(bytes, targets),

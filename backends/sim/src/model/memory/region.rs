@@ -36,6 +36,7 @@ pub(super) struct Region {
 }
 
 impl Region {
+    #[inline]
     pub fn span(
         &self,
         key: Key,

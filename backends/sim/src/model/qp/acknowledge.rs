@@ -4,7 +4,7 @@ use verbsim_api::{Access, EventKind, OdpOps, Opcode, Psn, QpState, QpType, Statu
 
 use super::local::{Denied, Usage};
 use super::post::{Buffer, Wqe};
-use super::transmit::{Halt, Pause};
+use super::transmit::{Halt, Pause, Requester};
 use super::{Engine, Timer};
 use crate::model::Counter;
 use crate::model::cause::{Count, Why};
@@ -26,7 +26,8 @@ impl Engine<'_> {
             return Err(Why::NotOutstanding { psn });
         }
         // Every response covers the packets before it, and an ACK its own too.
-        let covered = if matches!(response, Response::Ack) { psn.plus(1) } else { psn };
+        let is_ack = matches!(response, Response::Ack | Response::Acks { .. });
+        let covered = if is_ack { psn.plus(1) } else { psn };
         let reached = self.acknowledge_before(covered);
         if self.qp.lane.requester.started == 0 {
             // It has ended everything, or something has failed.
@@ -40,7 +41,7 @@ impl Engine<'_> {
             return Err(Why::ResponseAhead { psn });
         }
         let placed = match response {
-            Response::Ack => return Ok(()),
+            Response::Ack | Response::Acks { .. } => return Ok(()),
             Response::SequenceError if self.qp.lane.requester.pause.is_some() => return Ok(()),
             Response::SequenceError => {
                 self.retry();
@@ -83,7 +84,8 @@ impl Engine<'_> {
         let distance = |wqe: &Wqe| {
             if wqe.first_psn.is_before(unacked) { 0 } else { wqe.first_psn.since(unacked) }
         };
-        let started = self.qp.lane.wqes.iter().take(self.qp.lane.requester.started);
+        let Requester { started, fetches, .. } = self.qp.lane.requester;
+        let started = self.qp.lane.wqes.iter().take(if fetches > 0 { started } else { 0 });
         let unanswered =
             started.take_while(|wqe| distance(wqe) < covered).find(|wqe| wqe.is_fetch());
         let progress = unanswered.map_or(covered, distance);
@@ -119,6 +121,7 @@ impl Engine<'_> {
 
     /// Ends the requests at the front whose packets are all done, or which are stuck.
     pub(super) fn retire(&mut self) {
+        self.retire_express();
         loop {
             let lane = &mut self.qp.lane;
             let requester = &mut lane.requester;
@@ -141,6 +144,7 @@ impl Engine<'_> {
         self.report_drained();
     }
 
+    #[inline]
     pub(super) fn report_drained(&mut self) {
         let is_drained = self.state() == QpState::SQD && !self.qp.has_started();
         if is_drained && std::mem::take(&mut self.qp.owes_drained_event) {

@@ -2,24 +2,23 @@
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use verbsim_api::{OdpOps, Psn, QpState, QpType, SendFlags, Sge};
 
 use super::local::Usage;
 use super::post::{Buffer, Extra, Wqe};
 use super::{Engine, Qp};
-use crate::model::check::{Ends, FindingKind, Posted, Severity, Terms, Used};
+use crate::model::check::{Ends, FindingKind, Named, Posted, Severity, Terms};
 use crate::model::memory::{Scope, Span};
 use crate::model::packet::{Body, Operation, Packet, Request};
 use crate::model::receive::RecvQueue;
-use crate::model::{ContextId, Nic, Time};
+use crate::model::{ContextId, Core, Io, Nic, Time};
 
 /// How many requests back a missing fence is looked for.
 const FENCE_HORIZON: usize = 64;
 
 impl Qp {
     pub(in crate::model) fn own_receives(&self) -> (&RecvQueue, Scope) {
-        (&self.rq, Scope { domain: self.domain, qpn: self.qpn })
+        (&self.rq, self.scope())
     }
 
     pub(in crate::model) fn is_held_in(&self, context: ContextId) -> bool {
@@ -44,21 +43,27 @@ impl Nic {
 
 impl Engine<'_> {
     /// For the request that has just been queued.
+    #[inline]
     pub(super) fn check_posted(&mut self) {
         if matches!(self.state(), QpState::SQE | QpState::ERR) {
             return;
         }
         let scope = self.scope();
         let Some(wqe) = self.qp.lane.wqes.back_mut() else { return };
-        wqe.watch = self.io.watch_send(self.core, describe(wqe, scope));
+        wqe.watch(self.io, self.core, scope);
         let (is_fetch, lane) = (wqe.is_fetch(), &mut self.qp.lane);
         if is_fetch {
             lane.last_fetch = lane.ended + lane.wqes.len() as u64;
         } else if lane.last_fetch > lane.ended {
             self.check_fence();
         }
+        self.check_filling();
+    }
+
+    #[inline]
+    pub(super) fn check_filling(&mut self) {
         // One unsignalled request in a queue of one is no sign of a habit.
-        if self.qp.attr.caps.max_send_wr > 1 {
+        if self.qp.slots.unsignaled_run > 0 && self.qp.attr.caps.max_send_wr > 1 {
             self.check_unsignaled(Severity::Warning, "the next post will fail");
         }
     }
@@ -113,6 +118,7 @@ impl Engine<'_> {
     }
 
     /// For a packet of the request at the cursor. Gives what it is to carry to the peer's checker.
+    #[inline]
     pub(super) fn check_leaving(&mut self, psn: Psn, request: &Request) -> Option<Terms> {
         let wqe = self.qp.lane.wqes.get(self.qp.lane.requester.cursor)?;
         if request.position.last && !wqe.is_fetch() {
@@ -122,8 +128,7 @@ impl Engine<'_> {
         Terms::of(&self.qp.attr, psn, wqe.is_fetch()).filter(|_| is_connected)
     }
 
-    pub(super) fn check_arriving(&mut self, packet: &Packet, request: &Request) {
-        let Some(terms) = request.terms else { return };
+    pub(super) fn check_terms(&mut self, packet: &Packet, request: &Request, terms: Terms) {
         let qp = &mut *self.qp;
         let (from, nic) = (packet.origin.qpn, self.core.id);
         let ends = Ends { from, nic, qpn: qp.qpn, qp_type: qp.qp_type, attr: &qp.attr };
@@ -153,13 +158,15 @@ impl Engine<'_> {
     pub(super) fn forget_sends(&mut self) {
         for lane in self.qp.all_lanes() {
             let late = lane.withheld.iter().flat_map(|withheld| withheld.sends());
-            lane.wqes.iter().chain(late).for_each(|wqe| self.io.forget_send(wqe.watch));
+            let watches = lane.wqes.iter().map(|wqe| wqe.watch).chain(late.map(|it| it.watch));
+            watches.for_each(|watch| self.io.forget_send(watch));
         }
-        self.io.forget_unpolled(self.core.id, self.qp.qpn);
+        self.io.forget_unpolled(&mut self.qp.unpolled_sends);
     }
 }
 
 /// The registered memory that a request reads or writes.
+#[inline]
 fn sges_of(wqe: &Wqe) -> &[Sge] {
     let has_none =
         wqe.is_local() || matches!(wqe.extra, Extra::Flush { .. } | Extra::AtomicWrite(_));
@@ -174,15 +181,28 @@ fn overlap(one: &Sge, other: &Sge) -> bool {
     one.lkey == other.lkey && one.addr.max(other.addr) < end(one).min(end(other))
 }
 
-fn describe(wqe: &Wqe, scope: Scope) -> Posted {
-    let (&Wqe { wr_id, opcode, .. }, sges) = (wqe, sges_of(wqe));
-    let keys = sges.iter().filter(|sge| sge.len > 0).map(|sge| Used::Region(sge.lkey.0));
-    let mut uses: SmallVec<_> = keys.collect();
-    let source = (!uses.is_empty() && !wqe.is_fetch()).then(|| sges.iter().copied().collect());
-    if let Extra::Bind(bind) = &wqe.extra {
-        uses.extend([Used::Window(bind.window), Used::Region(bind.region)]);
+impl Wqe {
+    /// Has the checker watch what it borrows.
+    #[inline(always)]
+    pub(super) fn watch(&mut self, io: &mut Io, core: &Core, scope: Scope) {
+        if let Some(request) = describe(self, scope) {
+            self.watch = io.watch_send(core, request);
+        }
     }
-    uses.extend(wqe.address.as_ref().map(|address| Used::Ah(address.ah)));
-    let is_signaled = wqe.flags.contains(SendFlags::SIGNALED);
-    Posted { scope, wr_id, opcode, is_signaled, source, uses }
+}
+
+/// `None` if it borrows nothing.
+#[inline(always)]
+fn describe(wqe: &Wqe, scope: Scope) -> Option<Posted> {
+    let (&Wqe { wr_id, opcode, .. }, sges) = (wqe, sges_of(wqe));
+    let has_bytes = sges.iter().any(|sge| sge.len > 0);
+    let named = match (&wqe.extra, &wqe.address) {
+        (Extra::Bind(bind), _) => Named::Bind { window: bind.window, region: bind.region },
+        (_, Some(address)) => Named::Ah(address.ah),
+        _ if has_bytes => Named::Nothing,
+        _ => return None,
+    };
+    let (is_signaled, has_source) =
+        (wqe.flags.contains(SendFlags::SIGNALED), has_bytes && !wqe.is_fetch());
+    Some(Posted { scope, wr_id, opcode, is_signaled, has_source, sges: sges.into(), named })
 }

@@ -18,6 +18,7 @@ pub(super) struct Claimed {
     pub srq: Option<SrqHandle>,
 }
 
+#[inline]
 fn id_and_room(receive: &Recv) -> (u64, u64) {
     (receive.wr_id, receive.sges.total_len().min(u32::MAX.into()))
 }
@@ -30,13 +31,14 @@ impl Engine<'_> {
     }
 
     /// The id and the room of the receive that the current message uses, taking one if need be.
+    #[inline]
     pub(super) fn claim_receive(&mut self) -> Option<(u64, u64)> {
         let responder = &mut self.qp.lane.responder;
         if responder.receive.is_none() {
             let srq = self.qp.srq.or(responder.xrc_srq);
             let request = match srq {
                 Some(srq) => self.core.take_shared_receive(self.io, srq),
-                None => self.qp.rq.waiting.pop_front(),
+                None => self.qp.rq.take(self.io),
             };
             responder.receive = Some(Claimed { request: request?, srq });
         }
@@ -56,6 +58,7 @@ impl Engine<'_> {
     }
 
     /// A range of the claimed receive. A page fault brings in all of it, however short the message.
+    #[inline]
     pub(super) fn receive_memory(&mut self, offset: u32, len: u32) -> Result<Spans, Denied> {
         let is_shared = self.qp.lane.responder.receive.as_ref().is_some_and(|r| r.srq.is_some());
         let usage = Usage::writing(if is_shared { OdpOps::SRQ_RECV } else { OdpOps::RECV });
@@ -67,6 +70,7 @@ impl Engine<'_> {
     }
 
     /// A shared receive's keys belong to the SRQ's domain.
+    #[inline]
     pub(super) fn resolve_receive(&self, offset: u32, len: u32) -> Result<Spans, Why> {
         let Some(Claimed { request, srq }) = &self.qp.lane.responder.receive else {
             return Err(Why::NoReceive { qpn: self.qp.qpn });
@@ -88,6 +92,7 @@ impl Engine<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn complete_receive(&mut self, request: &Request, mut success: Success) {
         (success.imm, success.invalidated) = (request.imm, request.invalidate);
         success.flags.set(WcFlags::WITH_IMM, request.imm.is_some());
@@ -97,7 +102,7 @@ impl Engine<'_> {
             self.describe_sender(&peer.route.reversed(peer.route.from, 0), &mut success);
         }
         if self.io.unkindness.is_none() || !self.withholds_receive(success, request.solicited) {
-            self.end_receive(Ok(success), request.solicited);
+            self.push_receive(Ok(success), request.solicited);
         }
     }
 
@@ -113,6 +118,11 @@ impl Engine<'_> {
 
     /// Completes the claimed receive, if there is one, and gives its id.
     pub(super) fn end_receive(&mut self, outcome: Outcome, solicited: bool) -> Option<u64> {
+        self.push_receive(outcome, solicited)
+    }
+
+    #[inline(always)]
+    fn push_receive(&mut self, outcome: Outcome, solicited: bool) -> Option<u64> {
         let Claimed { request: Recv { wr_id, .. }, srq } = self.qp.lane.responder.receive.take()?;
         // An XRC SRQ can be destroyed in the middle of a message, and its receive goes with it.
         let place = match srq.map(|handle| (handle, self.core.srqs.find(handle))) {

@@ -6,18 +6,36 @@ use verbsim_api::{
 };
 
 use super::claim::Claimed;
-use super::post::Wqe;
 use super::transmit::Failure;
 use super::{Engine, Qp, TargetChange, Timer};
+use crate::model::check::WatchId;
 use crate::model::cq::{Entry, Release};
 use crate::model::journal::{Fact, WorkQueue};
-use crate::model::{Counter, Why};
+use crate::model::{Core, Counter, Io, Why};
 
 pub(super) type Outcome = Result<Success, (Status, Option<Cause>)>;
 
+/// What is left to say of a send request that has ended.
+#[derive(Clone, Copy)]
+pub(super) struct Ended {
+    wr_id: u64,
+    opcode: Opcode,
+    len: u32,
+    pub is_signaled: bool,
+    pub watch: WatchId,
+}
+
 impl Qp {
+    /// The program takes a completion that names this QP.
+    #[inline(always)]
+    pub fn note_polled(&mut self, io: &mut Io, core: &Core, entry: &Entry) {
+        self.release(entry.release);
+        io.note_polled(core, Some(&mut self.unpolled_sends), &entry.completion);
+    }
+
     /// Gives back its own slots of a completion that has left its CQ.
-    pub fn release(&mut self, release: Release) {
+    #[inline]
+    fn release(&mut self, release: Release) {
         self.unpolled -= u32::from(release.is_of_qp());
         match release {
             Release::Sends(count) => self.slots.occupied -= count,
@@ -27,7 +45,8 @@ impl Qp {
     }
 }
 
-fn success_of(opcode: Opcode, len: u32) -> Success {
+#[inline]
+pub(super) fn success_of(opcode: Opcode, len: u32) -> Success {
     let (opcode, byte_len) = match opcode {
         Opcode::RDMA_WRITE | Opcode::RDMA_WRITE_WITH_IMM => (WcOpcode::RDMA_WRITE, 0),
         Opcode::RDMA_READ => (WcOpcode::RDMA_READ, len),
@@ -62,6 +81,7 @@ fn efa_status(status: Status) -> u32 {
 }
 
 impl Engine<'_> {
+    #[inline(always)]
     pub(super) fn push(
         &mut self,
         cq: CqHandle,
@@ -70,31 +90,12 @@ impl Engine<'_> {
         release: Release,
         solicited: bool,
     ) {
-        if let Err((status, _)) = outcome {
-            let (failed, flushed) = match release {
-                Release::Sends(_) => (Counter::FailedSends, Counter::FlushedSends),
-                _ => (Counter::FailedReceives, Counter::FlushedReceives),
-            };
-            self.note(failed);
-            if status == Status::WR_FLUSH_ERR {
-                self.note(flushed);
-            }
-        }
         let completion = match outcome {
             Ok(mut success) => {
                 success.timestamp = self.core.timestamp(self.io, cq);
                 Completion::succeeded(wr_id, self.qp.qpn, success)
             }
-            Err((status, cause)) if self.core.profile.quirks.describes_failures => {
-                Completion::failed(wr_id, self.qp.qpn, status, efa_status(status), cause)
-                    .with_failed_opcode(
-                        request.map_or(WcOpcode::RECV, |opcode| success_of(opcode, 0).opcode),
-                    )
-                    .of_request(request)
-            }
-            Err((status, cause)) => {
-                Completion::failed(wr_id, self.qp.qpn, status, 0, cause).of_request(request)
-            }
+            Err(failure) => self.failed((wr_id, request), failure),
         };
         self.qp.unpolled += u32::from(release.is_of_qp());
         let queue = match release {
@@ -112,55 +113,85 @@ impl Engine<'_> {
         }
     }
 
-    fn take_oldest(&mut self) -> Option<Wqe> {
+    /// Counts a request's failure, and makes its completion. A receive has no opcode.
+    #[cold]
+    fn failed(
+        &mut self,
+        (wr_id, request): (u64, Option<Opcode>),
+        (status, cause): (Status, Option<Cause>),
+    ) -> Completion {
+        let (failed, flushed) = match request {
+            Some(_) => (Counter::FailedSends, Counter::FlushedSends),
+            None => (Counter::FailedReceives, Counter::FlushedReceives),
+        };
+        self.note(failed);
+        if status == Status::WR_FLUSH_ERR {
+            self.note(flushed);
+        }
+        let completion = match self.core.profile.quirks.describes_failures {
+            true => Completion::failed(wr_id, self.qp.qpn, status, efa_status(status), cause)
+                .with_failed_opcode(request.map_or(WcOpcode::RECV, |it| success_of(it, 0).opcode)),
+            false => Completion::failed(wr_id, self.qp.qpn, status, 0, cause),
+        };
+        completion.of_request(request)
+    }
+
+    #[inline]
+    fn take_oldest(&mut self) -> Option<Ended> {
         let lane = &mut self.qp.lane;
-        let wqe = lane.wqes.pop_front()?;
+        let wqe = lane.wqes.front()?;
+        let (wr_id, opcode, len, watch) = (wqe.wr_id, wqe.opcode, wqe.len, wqe.watch);
+        let is_signaled = wqe.flags.contains(SendFlags::SIGNALED);
+        lane.wqes.pop_front();
+        self.io.checker.spares.sends.reclaim(&mut lane.wqes);
         lane.ended += 1;
         if self.qp.qp_type == QpType::SRD {
             let id = lane.id;
             self.qp.lanes().free.push(id);
         }
-        Some(wqe)
+        Some(Ended { wr_id, opcode, len, is_signaled, watch })
     }
 
-    fn push_send(&mut self, wqe: &Wqe, outcome: Outcome) {
-        if outcome.is_err() {
-            self.io.forget_send(wqe.watch);
-        }
+    #[inline(always)]
+    fn push_send(&mut self, ended: Ended, outcome: Outcome) {
         self.report_late_sends();
         let release = Release::Sends(std::mem::take(&mut self.qp.lane.ended_silently) + 1);
         if let Some(cq) = self.qp.send_cq {
-            self.push(cq, (wqe.wr_id, Some(wqe.opcode)), outcome, release, false);
+            self.push(cq, (ended.wr_id, Some(ended.opcode)), outcome, release, false);
         }
+    }
+
+    fn fail_send(&mut self, ended: Ended, status: Status, cause: Option<Cause>) {
+        self.io.forget_send(ended.watch);
+        self.push_send(ended, Err((status, cause)));
     }
 
     pub(super) fn complete_oldest(&mut self) {
-        let Some(wqe) = self.take_oldest() else { return };
-        let is_signaled = wqe.flags.contains(SendFlags::SIGNALED);
-        self.io.note_done(self.core, wqe.watch, is_signaled);
+        let Some(ended) = self.take_oldest() else { return };
+        self.io.note_done(self.core, ended.watch, ended.is_signaled);
         match self.io.unkindness {
-            Some(_) => self.report_send_unkindly(wqe),
-            None => self.report_send(&wqe),
+            Some(_) => self.report_send_unkindly(ended),
+            None => self.report_send(ended),
         }
     }
 
-    pub(super) fn report_send(&mut self, wqe: &Wqe) {
-        let is_signaled = wqe.flags.contains(SendFlags::SIGNALED);
-        self.io.note_reported((self.core.id, self.qp.qpn), wqe.watch, is_signaled);
-        if is_signaled {
-            self.push_send(wqe, Ok(success_of(wqe.opcode, wqe.len)));
+    #[inline]
+    pub(super) fn report_send(&mut self, ended: Ended) {
+        self.io.note_reported(&mut self.qp.unpolled_sends, ended.watch, ended.is_signaled);
+        if ended.is_signaled {
+            self.push_send(ended, Ok(success_of(ended.opcode, ended.len)));
         } else {
             self.qp.lane.ended_silently += 1;
             let queue = WorkQueue::Send(self.qp.qpn, self.qp.lane.id);
-            self.io.note(self.core.id, || Fact::EndedSilently { queue, wr_id: wqe.wr_id });
+            self.io.note(self.core.id, || Fact::EndedSilently { queue, wr_id: ended.wr_id });
         }
     }
 
     /// Fails the oldest send, signalled or not, and whatever goes down with it on this transport.
     pub(super) fn fail_oldest(&mut self, (status, why): Failure) {
-        let Some(wqe @ Wqe { wr_id, opcode, .. }) = self.take_oldest() else { return };
+        let Some(ended @ Ended { wr_id, opcode, .. }) = self.take_oldest() else { return };
         let cause = Cause::new(why);
-        self.push_send(&wqe, Err((status, Some(cause.clone()))));
+        self.fail_send(ended, status, Some(cause.clone()));
         let why = Why::SendFailed { opcode, wr_id, cause };
         let is_local =
             matches!(status, Status::LOC_LEN_ERR | Status::LOC_QP_OP_ERR | Status::LOC_PROT_ERR);
@@ -224,8 +255,8 @@ impl Engine<'_> {
     /// Ends the current lane's sends, in order.
     pub(super) fn flush_lane(&mut self) {
         let cause = self.qp.lane.failure.clone().or(self.qp.flush_cause.clone());
-        while let Some(wqe) = self.take_oldest() {
-            self.push_send(&wqe, Err((Status::WR_FLUSH_ERR, cause.clone())));
+        while let Some(ended) = self.take_oldest() {
+            self.fail_send(ended, Status::WR_FLUSH_ERR, cause.clone());
         }
     }
 
@@ -240,7 +271,7 @@ impl Engine<'_> {
         }
         let flushed: Outcome = Err((Status::WR_FLUSH_ERR, self.qp.flush_cause.clone()));
         self.on_every_lane(|engine| _ = engine.end_receive(flushed.clone(), false));
-        while let Some(request) = self.qp.rq.waiting.pop_front() {
+        while let Some(request) = self.qp.rq.take(self.io) {
             self.qp.lane.responder.receive = Some(Claimed { request, srq: None });
             self.end_receive(flushed.clone(), false);
         }

@@ -37,6 +37,7 @@ impl Queues {
 
 impl Core {
     /// What QPs of this type can do on this device.
+    #[inline]
     pub(super) fn send_ops(&self, qp_type: QpType) -> SendOps {
         let (profile, caps) = (&self.profile, self.profile.caps);
         let mut ops = SendOps::of_transport(qp_type);

@@ -165,6 +165,7 @@ impl Engine<'_> {
     }
 
     /// An initiator can vanish in the middle of a send, and a DCT never fails to free its receive.
+    #[inline]
     pub(super) fn watch_for_abandonment(&mut self) {
         match (self.qp.qp_type, &self.qp.lane.responder.receive) {
             (QpType::DCT, Some(_)) => self.start_timer(Timer::Retry, DCT_PATIENCE),

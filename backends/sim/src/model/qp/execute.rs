@@ -117,6 +117,7 @@ impl Engine<'_> {
     }
 
     /// On an XRC target, the request's SRQ supplies the receives, the CQ and the protection domain.
+    #[inline]
     pub(super) fn select_srq(&mut self, srqn: Srqn) -> Result<(), Stop> {
         let Some(domain) = self.qp.xrc_domain else { return Ok(()) };
         let core = &*self.core;

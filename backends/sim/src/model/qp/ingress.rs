@@ -36,6 +36,7 @@ impl Nic {
     }
 
     /// SRD's reliability lies below its QPs, so the device answers for one that cannot.
+    #[cold]
     fn turn_away(&mut self, io: &mut Io, port: u8, packet: &Packet, why: Why) {
         let Some(connection) = packet.connection else { return };
         self.core.counters.packets += 1;
@@ -84,7 +85,9 @@ impl Engine<'_> {
         {
             self.raise(EventKind::COMM_EST, None);
         }
-        self.check_arriving(packet, request);
+        if let Some(terms) = request.terms {
+            self.check_terms(packet, request, terms);
+        }
         self.qp.lane.responder.serving = packet.origin;
         if self.is_reliable() {
             self.sequence_reliable(packet.psn, request, &packet.data)
@@ -93,6 +96,7 @@ impl Engine<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn check_headers(&mut self, port: u8, packet: &Packet) -> Result<(), Why> {
         let (qpn, qp_type, state) = (self.qp.qpn, self.qp.qp_type, self.state());
         if packet.transport != qp_type {
@@ -131,6 +135,7 @@ impl Engine<'_> {
 }
 
 /// Whether a packet that came by `back` is from the far end of `out`.
+#[inline]
 fn is_reverse(out: &Route, back: &Route) -> bool {
     let lids_match = match (out.link, back.link) {
         (Link::Infiniband { dlid, .. }, Link::Infiniband { slid, .. }) => dlid == slid,

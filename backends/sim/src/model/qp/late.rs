@@ -5,11 +5,11 @@
 //! makes up for a lost one. So does a failure of the QP.
 
 use bytes::Bytes;
-use verbsim_api::{SendFlags, Success};
+use verbsim_api::Success;
 
+use super::complete::Ended;
 use super::execute::Fault;
 use super::local::Denied;
-use super::post::Wqe;
 use super::{Engine, Timer};
 use crate::model::memory::{Data, Span, place_bytes};
 use crate::model::{Alarm, Late, Time, Why};
@@ -25,7 +25,7 @@ pub(super) struct Withheld {
 struct Sends {
     since: Time,
     until: Time,
-    ended: Vec<Wqe>,
+    ended: Vec<Ended>,
 }
 
 /// The end of the receive that the lane has claimed.
@@ -37,7 +37,7 @@ struct Receive {
 }
 
 impl Withheld {
-    pub fn sends(&self) -> impl Iterator<Item = &Wqe> {
+    pub fn sends(&self) -> impl Iterator<Item = &Ended> {
         self.sends.iter().flat_map(|sends| &sends.ended)
     }
 
@@ -61,35 +61,42 @@ impl Engine<'_> {
     }
 
     /// Reports a request that has succeeded, now or later.
-    pub(super) fn report_send_unkindly(&mut self, wqe: Wqe) {
+    pub(super) fn report_send_unkindly(&mut self, ended: Ended) {
         let now = self.io.now;
         if let Some(sends) = self.withheld().sends.as_mut().filter(|sends| sends.since == now) {
-            return sends.ended.push(wqe);
+            return sends.ended.push(ended);
         }
         self.report_late_sends();
-        let is_signaled = wqe.flags.contains(SendFlags::SIGNALED);
-        match is_signaled.then(|| self.postpone(Late::SendCompletion)).flatten() {
+        match ended.is_signaled.then(|| self.postpone(Late::SendCompletion)).flatten() {
             Some(until) => {
-                self.withheld().sends = Some(Sends { since: now, until, ended: vec![wqe] });
+                self.withheld().sends = Some(Sends { since: now, until, ended: vec![ended] });
             }
-            None => self.report_send(&wqe),
+            None => self.report_send(ended),
         }
     }
 
     #[inline]
     pub(super) fn report_late_sends(&mut self) {
-        let Some(sends) = self.qp.lane.withheld.as_mut().and_then(|it| it.sends.take()) else {
-            return;
-        };
-        sends.ended.iter().for_each(|wqe| self.report_send(wqe));
+        if let Some(sends) = self.qp.lane.withheld.as_mut().and_then(|it| it.sends.take()) {
+            self.report_sends(sends);
+        }
+    }
+
+    #[cold]
+    fn report_sends(&mut self, sends: Sends) {
+        sends.ended.into_iter().for_each(|ended| self.report_send(ended));
     }
 
     /// Keeps a message's last packet from its receive, if that is to end late, and says so.
     #[inline]
     pub(super) fn withholds_tail(&mut self, offset: u32, data: &Data, targets: &[Span]) -> bool {
-        if self.io.unkindness.is_none() || !targets.iter().all(|span| span.is_pinned()) {
-            return false;
-        }
+        self.io.unkindness.is_some()
+            && targets.iter().all(|span| span.is_pinned())
+            && self.withhold_tail(offset, data)
+    }
+
+    #[cold]
+    fn withhold_tail(&mut self, offset: u32, data: &Data) -> bool {
         let Some(until) = self.postpone(Late::Receive) else { return false };
         let Ok(bytes) = data.to_bytes(&mut *self.io.memory) else { return false };
         let tail = Some((offset, bytes));
@@ -121,6 +128,7 @@ impl Engine<'_> {
         }
     }
 
+    #[cold]
     fn finish(&mut self, Receive { tail, completion, .. }: Receive) {
         let Some((success, solicited)) = completion else { return };
         let placed = tail.map_or(Ok(()), |(offset, bytes)| {

@@ -40,7 +40,7 @@ impl Usage {
 
 impl Engine<'_> {
     pub(super) fn scope(&self) -> Scope {
-        Scope { domain: self.qp.domain, qpn: self.qp.qpn }
+        self.qp.scope()
     }
 
     /// Whether using `spans` takes a page fault.

@@ -9,6 +9,7 @@
 //! | Complete | `complete` | `claim` |
 //!
 //! XRC, DC and SRD run on RC's machines. `lane` lets a QP have several, and `dynamic` connects them.
+//! `train` and `express` are short cuts through these steps, for long and for small messages.
 
 mod acknowledge;
 mod checks;
@@ -18,6 +19,7 @@ mod create;
 mod datagram;
 mod dynamic;
 mod execute;
+mod express;
 mod far_end;
 mod forced;
 mod ingress;
@@ -39,10 +41,11 @@ mod transmit;
 
 use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
 use smallvec::SmallVec;
 use verbsim_api::{
     AsyncEvent, Cause, CqHandle, DcStreams, Error, EventKind, PdHandle, Psn, QpAttr, QpFlags,
-    QpHandle, QpState, QpType, Qpn, Result, SendOps, SrqHandle, Subject, Tag, XrcdHandle,
+    QpHandle, QpState, QpType, Qpn, Recv, Result, SendOps, SrqHandle, Subject, Tag, XrcdHandle,
 };
 
 pub(crate) use far_end::Effect;
@@ -51,8 +54,10 @@ pub(crate) use timers::Timer;
 
 use super::Counter;
 use super::cause::{Refusal, Why};
+use super::check::Unpolled;
+use super::check::spares::Spares;
 use super::domain::Object;
-use super::memory::Data;
+use super::memory::{Data, Scope};
 use super::packet::{Body, Origin, Packet};
 use super::port::{Path, Port};
 use super::receive::RecvQueue;
@@ -94,10 +99,33 @@ pub(super) struct Qp {
     other_lanes: Option<Box<Lanes>>,
     /// Its entries in CQs.
     unpolled: u32,
+    unpolled_sends: Unpolled,
     /// What flushed requests point to.
     flush_cause: Option<Cause>,
     owes_last_wqe_event: bool,
     owes_drained_event: bool,
+}
+
+/// What the queues of all QPs borrow their memory from.
+#[derive(Default)]
+pub(crate) struct SpareQueues {
+    sends: Spares<post::Wqe>,
+    pub(super) receives: Spares<Recv>,
+    answers: Spares<respond::Pending>,
+    inline: BytesMut,
+}
+
+impl SpareQueues {
+    /// A copy of a request's inline data. Its block is used again once all that lay in it have ended.
+    #[inline]
+    fn keep_inline(&mut self, bytes: &[u8]) -> Bytes {
+        const BLOCK: usize = 4096;
+        if self.inline.capacity() < bytes.len() {
+            self.inline.reserve(BLOCK);
+        }
+        self.inline.extend_from_slice(bytes);
+        self.inline.split().freeze()
+    }
 }
 
 /// One handle on a QP, and where that handle's events go.
@@ -112,6 +140,11 @@ impl Qp {
     /// Its SRQ's queue if it has one, and else its own.
     fn recv_queue<'a>(&'a self, core: &'a Core) -> &'a RecvQueue {
         self.srq.map_or(&self.rq, |srq| &core.srqs[srq].queue)
+    }
+
+    #[inline]
+    fn scope(&self) -> Scope {
+        Scope { domain: self.domain, qpn: self.qpn }
     }
 
     fn cqs(&self) -> impl Iterator<Item = CqHandle> + use<> {
@@ -184,6 +217,7 @@ impl Nic {
     }
 
     /// Runs `work` on a QP, and then fails the QPs of any CQ that it made overrun.
+    #[inline]
     fn drive<R>(
         &mut self,
         io: &mut Io,
@@ -192,7 +226,9 @@ impl Nic {
     ) -> Option<R> {
         let qp = self.qps.get_mut(&qpn)?;
         let result = work(&mut Engine { qp, core: &mut self.core, io });
-        self.fail_overrun_queues(io);
+        if !self.core.overrun.is_empty() {
+            self.fail_overrun_queues(io);
+        }
         Some(result)
     }
 
@@ -273,6 +309,7 @@ impl Engine<'_> {
         self.port().pkey(index)
     }
 
+    #[inline(always)]
     fn emit(&mut self, to: Peer, psn: Psn, body: Body, data: Data) {
         let (nic, qpn, lane) = (self.core.id, self.qp.qpn, self.qp.lane.id);
         let origin = match body {

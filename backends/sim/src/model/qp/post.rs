@@ -63,6 +63,35 @@ pub(super) struct Wqe {
 }
 
 impl Wqe {
+    #[inline(always)]
+    pub fn new(
+        request: &Wr<'_>,
+        flags: SendFlags,
+        buffer: Buffer,
+        address: Option<Address>,
+        extra: Extra,
+    ) -> Self {
+        let &Wr { wr_id, opcode, remote, imm, compare_add, swap, srqn, .. } = request;
+        Self {
+            wr_id,
+            opcode,
+            flags,
+            buffer,
+            remote,
+            imm,
+            compare_add,
+            swap,
+            address,
+            srqn: Srqn(srqn.0 & 0xff_ffff),
+            extra,
+            verdict: Verdict::default(),
+            watch: WatchId::NONE,
+            len: 0,
+            first_psn: Psn::default(),
+            packets: 0,
+        }
+    }
+
     /// Whether it is answered by more than an ACK, and so is limited in depth.
     pub fn is_fetch(&self) -> bool {
         self.opcode.is_atomic()
@@ -84,6 +113,15 @@ pub(super) struct SendSlots {
     /// Posted, and not yet freed by a poll.
     pub occupied: u32,
     pub unsignaled_run: u64,
+}
+
+impl SendSlots {
+    #[inline]
+    pub fn occupy(&mut self, flags: SendFlags) {
+        self.occupied += 1;
+        self.unsignaled_run =
+            if flags.contains(SendFlags::SIGNALED) { 0 } else { self.unsignaled_run + 1 };
+    }
 }
 
 /// How a request is posted.
@@ -145,7 +183,8 @@ impl Nic {
 
 impl Engine<'_> {
     fn post_list(&mut self, requests: &[Wr<'_>]) -> Result<(), PostError> {
-        requests.iter().enumerate().try_for_each(|(index, request)| {
+        let taken = self.post_express(requests);
+        requests.iter().enumerate().skip(taken).try_for_each(|(index, request)| {
             let checked = self.check_listed(request);
             checked.map_err(|error| PostError::new(index, self.name_qp(error)))?;
             self.enqueue(request, extra_of(request));
@@ -179,10 +218,12 @@ impl Engine<'_> {
             }
             self.check_request(request, Way::Batch(ahead))?;
         }
-        requests.iter().for_each(|request| self.enqueue(request, extra_of(request)));
+        let taken = self.post_express(requests);
+        requests[taken..].iter().for_each(|request| self.enqueue(request, extra_of(request)));
         Ok(())
     }
 
+    #[inline]
     fn check_can_send(&self, too_early: Errno) -> Result<()> {
         let refuses_when_failed = self.core.profile.quirks.takes_only_plain_posts;
         match self.state() {
@@ -198,6 +239,7 @@ impl Engine<'_> {
     }
 
     /// `ibv_send_wr` has no room for a DC address, a flush or an atomic write.
+    #[inline]
     fn check_listed(&self, request: &Wr<'_>) -> Result<()> {
         let (opcode, quirks) = (request.opcode, &self.core.profile.quirks);
         self.check_can_send(quirks.bad_send_errno)?;
@@ -218,6 +260,7 @@ impl Engine<'_> {
         self.check_request(request, Way::List)
     }
 
+    #[inline]
     fn check_request(&self, request: &Wr<'_>, way: Way) -> Result<()> {
         let opcode = request.opcode;
         if !opcode.is_known() {
@@ -257,6 +300,7 @@ impl Engine<'_> {
     }
 
     /// Room in the queue, and in the request's slot.
+    #[inline]
     fn check_room(&self, request: &Wr<'_>, way: Way) -> Result<()> {
         let (slots, caps, quirks) = (&self.qp.slots, self.qp.attr.caps, &self.core.profile.quirks);
         let (ahead, overflow_errno) = match way {
@@ -290,15 +334,16 @@ impl Engine<'_> {
         Err(Error::new(overflow_errno.unwrap_or(errno), refusal))
     }
 
+    #[inline]
     fn enqueue(&mut self, request: &Wr<'_>, extra: Extra) {
-        let &Wr { wr_id, opcode, mut flags, remote, imm, compare_add, swap, srqn, .. } = request;
+        let &Wr { wr_id, opcode, mut flags, .. } = request;
         if self.qp.signal_all {
             flags |= SendFlags::SIGNALED;
         }
         let forced_to_8 = opcode.is_atomic()
             && self.core.profile.quirks.atomic_length == AtomicLength::CountsAsEight;
         let buffer = match &request.payload {
-            Payload::Inline(bytes) => Buffer::Inline(Bytes::copy_from_slice(bytes)),
+            Payload::Inline(bytes) => Buffer::Inline(self.io.checker.spares.keep_inline(bytes)),
             Payload::Registered(sges) if forced_to_8 => {
                 Buffer::Registered(sges.iter().map(|&sge| Sge { len: 8, ..sge }).collect())
             }
@@ -312,10 +357,7 @@ impl Engine<'_> {
             qkey: to.qkey,
             dc_key: to.dc_key,
         });
-        let slots = &mut self.qp.slots;
-        slots.occupied += 1;
-        slots.unsignaled_run =
-            if flags.contains(SendFlags::SIGNALED) { 0 } else { slots.unsignaled_run + 1 };
+        self.qp.slots.occupy(flags);
         self.pick_lane(destination.map_or(0, |to| to.stream));
         self.io.note(self.core.id, || Fact::SendPosted {
             queue: WorkQueue::Send(self.qp.qpn, self.qp.lane.id),
@@ -327,25 +369,8 @@ impl Engine<'_> {
             },
             is_signaled: flags.contains(SendFlags::SIGNALED),
         });
-        let (srqn, (len, first_psn, packets)) = (Srqn(srqn.0 & 0xff_ffff), Default::default());
-        self.qp.lane.wqes.push_back(Wqe {
-            wr_id,
-            opcode,
-            flags,
-            buffer,
-            remote,
-            imm,
-            compare_add,
-            swap,
-            verdict: Verdict::default(),
-            address,
-            srqn,
-            extra,
-            watch: WatchId::NONE,
-            len,
-            first_psn,
-            packets,
-        });
+        self.io.checker.spares.sends.lend(&mut self.qp.lane.wqes);
+        self.qp.lane.wqes.push_back(Wqe::new(request, flags, buffer, address, extra));
         self.check_posted();
         self.schedule(Timer::Doorbell);
     }
@@ -363,6 +388,7 @@ impl Engine<'_> {
             if state == QpState::ERR {
                 self.schedule(Timer::Doorbell);
             }
+            self.io.checker.spares.receives.lend(&mut self.qp.rq.waiting);
             let posted = self.qp.rq.post(requests, caps.max_recv_wr, caps.max_recv_sge);
             self.io.note_receives(
                 (self.core.id, WorkQueue::Receive(self.qp.qpn)),
@@ -376,6 +402,7 @@ impl Engine<'_> {
 }
 
 /// The operands that the request's opcode uses.
+#[inline]
 fn extra_of(request: &Wr<'_>) -> Extra {
     match (request.opcode, request.operands) {
         (Opcode::LOCAL_INV | Opcode::SEND_WITH_INV, Operands::Invalidate(rkey)) => {

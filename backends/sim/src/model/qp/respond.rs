@@ -45,6 +45,19 @@ struct Reading {
 }
 
 impl Engine<'_> {
+    /// Acknowledges `psn`.
+    #[inline]
+    pub(super) fn answer_with_ack(&mut self, psn: Psn) {
+        let responder = &mut self.qp.lane.responder;
+        if !responder.outbox.is_empty() {
+            return self.answer(psn, Response::Ack);
+        }
+        responder.answered_msn = responder.msn;
+        if !self.couple_ack(psn) {
+            self.emit_response(psn, Response::Ack, Data::EMPTY);
+        }
+    }
+
     pub(super) fn answer(&mut self, psn: Psn, response: Response) {
         self.queue_answer(psn, Answer::Plain { response, holds_slot: false });
     }
@@ -82,6 +95,7 @@ impl Engine<'_> {
                 if is_alone {
                     self.qp.lane.timers.cancel(Timer::Respond);
                 }
+                self.io.checker.spares.answers.lend(&mut self.qp.lane.responder.outbox);
                 self.qp.lane.responder.outbox.push_back(Pending { psn, msn, what });
                 self.schedule(Timer::Respond);
             }
@@ -184,6 +198,7 @@ impl Engine<'_> {
                 }
             }
         }
+        self.io.checker.spares.answers.reclaim(&mut self.qp.lane.responder.outbox);
     }
 
     fn send_read_packet(

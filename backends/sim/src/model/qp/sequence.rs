@@ -64,7 +64,7 @@ pub(super) struct Responder {
     /// Set once a request is refused, while the NAK waits its turn.
     pub is_failing: bool,
     /// Set after a NAK: later packets get no answer until the expected one comes.
-    has_asked_again: bool,
+    pub has_asked_again: bool,
     history: VecDeque<Served>,
     /// On a copy of an XRC target: the initiator's latest turn to it.
     pub turn: u64,
@@ -123,13 +123,12 @@ impl Engine<'_> {
         Ok(())
     }
 
+    #[inline]
     fn acknowledge(&mut self, psn: Psn, request: &Request, done: Done) {
         let (mut packets, responder) = (request.position.count(), &mut self.qp.lane.responder);
         responder.msn = responder.msn.wrapping_add(request.position.last.into());
         match done {
-            Done::Placed if request.ack_requested => {
-                self.answer(psn.plus(packets - 1), Response::Ack)
-            }
+            Done::Placed if request.ack_requested => self.answer_with_ack(psn.plus(packets - 1)),
             Done::Placed => {}
             Done::Read(range) => {
                 packets = packet_count(range.len, self.mtu());
@@ -141,7 +140,11 @@ impl Engine<'_> {
                 self.answer_once(psn, old, false);
             }
         }
-        let expected = psn.plus(packets);
+        self.expect(psn.plus(packets));
+    }
+
+    #[inline]
+    pub(super) fn expect(&mut self, expected: Psn) {
         self.qp.lane.rq_psn = expected;
         // Once the PSNs have gone half way round, an old entry would pass for a new one.
         let history = &mut self.qp.lane.responder.history;

@@ -93,6 +93,7 @@ impl Engine<'_> {
     }
 
     /// Whether an initiator may start a request for `srqn` now.
+    #[inline]
     pub(super) fn take_turn(&mut self, srqn: Srqn) -> bool {
         if self.qp.qp_type != QpType::XRC_SEND || self.core.sharing.is_none() {
             return true;

@@ -60,6 +60,7 @@ impl Engine<'_> {
     }
 
     /// Runs `timer` one trip through the fabric from now, give or take, unless it already runs.
+    #[inline]
     pub(super) fn schedule(&mut self, timer: Timer) {
         if !self.qp.lane.timers.is_running(timer) {
             let jitter = self.core.random.below(LATENCY.as_nanos() as u64);

@@ -1,4 +1,4 @@
-//! Trains: a run of a message's middle packets, which travels as one [`Packet`].
+//! Trains: a run of a message's middle packets, or of ACKs, which travels as one [`Packet`].
 //!
 //! A train takes the ordinary path, once. That leaves what its packets would have left, provided
 //! that each would have met the same fate. This file decides whether they would. Where one might
@@ -45,23 +45,64 @@ impl Engine<'_> {
         if source(self, count * mtu).is_some_and(|spans| self.is_plain(&spans)) { count } else { 1 }
     }
 
-    /// Whether using the memory can neither fault nor make the checker speak.
+    /// Adds the ACK of `psn` to that of the message before, if that has yet to leave.
+    #[inline]
+    pub(super) fn couple_ack(&mut self, psn: Psn) -> bool {
+        let (allows_trains, lane) = (self.io.allows_trains(), &self.qp.lane);
+        let (Some(last), Some(peer)) = (self.io.packets.back_mut(), &lane.peer) else {
+            return false;
+        };
+        let coupled = match last.body {
+            Body::Response(Response::Ack) => 1,
+            Body::Response(Response::Acks { coupled }) if coupled < u8::MAX => coupled + 1,
+            _ => return false,
+        };
+        let (msn, origin) = (lane.responder.msn, lane.responder.serving);
+        // The origin is a QP that this one has just heard from. With their own connections, DC and
+        // SRD take no part.
+        let is_next = allows_trains
+            && (last.origin, last.dest_qpn, last.route.from) == (origin, peer.qpn, peer.route.from)
+            && (last.psn.plus(1), last.msn.wrapping_add(1)) == (psn, msn)
+            && peer.connection.is_none();
+        if is_next {
+            (last.psn, last.msn) = (psn, msn);
+            last.body = Body::Response(Response::Acks { coupled });
+            self.core.counters.packets += 1;
+        }
+        is_next
+    }
+
     fn is_plain(&mut self, spans: &[Span]) -> bool {
-        spans.iter().all(|&span| span.is_pinned() && self.core.stale_key(self.io, span).is_none())
+        spans.iter().all(|&span| self.core.is_plain(self.io, span))
     }
 
     fn takes_whole(&mut self, port: u8, train: &Packet) -> bool {
-        let is_admitted = self.check_headers(port, train).is_ok()
-            && train.connection.is_none_or(|header| self.find_connection(train, header).is_ok())
-            && train.position().is_some_and(|position| !position.first && !position.last)
-            && train.data.len() == train.count() * self.mtu();
+        if self.check_headers(port, train).is_err()
+            || train.connection.is_some_and(|header| self.find_connection(train, header).is_err())
+        {
+            return false;
+        }
+        let Some(position) = train.position() else { return self.takes_acks(train) };
+        let is_middle =
+            !position.first && !position.last && train.data.len() == train.count() * self.mtu();
         let targets = match &train.body {
-            _ if !is_admitted => None,
+            _ if !is_middle => None,
             Body::Request(request) => self.request_targets(train.psn, request, train.data.len()),
             Body::Response(Response::Read(_)) => self.read_targets(train.psn, train.data.len()),
             Body::Response(_) => None,
         };
         targets.is_some_and(|targets| self.is_plain(&targets) && !overlaps(&train.data, &targets))
+    }
+
+    /// Whether each ACK would only end sends and writes, in a CQ that has room for them.
+    fn takes_acks(&self, train: &Packet) -> bool {
+        let requester = &self.qp.lane.requester;
+        let (last, outstanding) =
+            (train.psn.since(requester.unacked), requester.sent_end.since(requester.unacked));
+        (train.count() - 1..outstanding).contains(&last)
+            && (requester.fetches == 0 && requester.stuck.is_none())
+            && (requester.pause.is_none() && requester.next_psn == requester.sent_end)
+            && self.qp.send_cq.is_some_and(|cq| self.core.cqs[cq].room() >= requester.started)
     }
 
     /// Where the middle of a send or a write lands, if it is next and all of it has a place.

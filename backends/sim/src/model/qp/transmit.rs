@@ -95,6 +95,9 @@ impl Engine<'_> {
             if burst.is_full() || *process.get_or_insert(next) != next {
                 return self.start_timer(Timer::Doorbell, burst.rest());
             }
+            if self.send_express(&mut burst) {
+                continue;
+            }
             match self.send_next(&mut burst) {
                 Ok(()) => {}
                 Err(Halt::Blocked) => return,
@@ -116,6 +119,7 @@ impl Engine<'_> {
         &self.qp.lane.wqes[self.qp.lane.requester.cursor]
     }
 
+    #[inline]
     fn may_send(&self) -> bool {
         let (lane, requester) = (&self.qp.lane, &self.qp.lane.requester);
         let is_stuck =
@@ -136,6 +140,7 @@ impl Engine<'_> {
     }
 
     /// Sends one packet or train, or passes one request that has none.
+    #[inline]
     fn send_next(&mut self, burst: &mut Burst) -> Result<(), Halt> {
         let mtu = self.mtu();
         if self.qp.lane.requester.cursor == self.qp.lane.requester.started {
@@ -196,6 +201,7 @@ impl Engine<'_> {
     }
 
     /// Checks the request at the cursor and gives it its PSNs. A local one runs here, once.
+    #[inline]
     fn start_next(&mut self, mtu: u32) -> Result<(), Halt> {
         self.admit_send(self.qp.lane.requester.cursor)?;
         let wqe = self.at_cursor();
@@ -226,6 +232,7 @@ impl Engine<'_> {
 
     /// Gets the request at the cursor ready to leave, and gives its length, or `None` if it is to
     /// succeed without leaving.
+    #[inline]
     fn prepare(&mut self, mtu: u32) -> Result<Option<u32>, Halt> {
         if !self.take_turn(self.at_cursor().srqn) {
             return Err(Halt::Blocked);
@@ -254,6 +261,7 @@ impl Engine<'_> {
         }
     }
 
+    #[inline]
     fn check_length(&self, wqe: &Wqe, mtu: u32) -> Result<u32, Failure> {
         let len = match &wqe.buffer {
             _ if matches!(wqe.opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE) => return Ok(0),
@@ -281,6 +289,7 @@ impl Engine<'_> {
         Err((Status::LOC_LEN_ERR, why))
     }
 
+    #[inline]
     fn target(&self, wqe: &Wqe) -> Result<Peer, Failure> {
         let connected =
             || self.qp.lane.peer.ok_or(Why::NotReceiving { qpn: self.qp.qpn, state: self.state() });
@@ -312,6 +321,7 @@ impl Engine<'_> {
     }
 
     /// The packet at `index` in the request. A read that is retried asks only for what is missing.
+    #[inline]
     fn segment(&self, wqe: &Wqe, index: u32, mtu: u32) -> Request {
         let range = RemoteRange { start: wqe.remote, len: wqe.len };
         let operation = match (wqe.opcode, &wqe.extra, &wqe.address) {
@@ -337,26 +347,8 @@ impl Engine<'_> {
             true => Position::ONLY,
             false => Position::new(index == 0, index + 1 == wqe.packets),
         };
-        Request {
-            operation,
-            position,
-            ack_requested: false,
-            solicited: position.last && wqe.flags.contains(SendFlags::SOLICITED),
-            imm: (position.last && wqe.opcode.has_imm()).then_some(wqe.imm),
-            invalidate: match wqe.extra {
-                Extra::Invalidate(rkey) if position.last => Some(rkey),
-                _ => None,
-            },
-            srqn: wqe.srqn,
-            turn: self.qp.lane.requester.turn.as_ref().and_then(|turn| turn.1),
-            terms: None,
-            work: Work {
-                wr_id: wqe.wr_id,
-                opcode: wqe.opcode,
-                index,
-                refusal: wqe.verdict.refusal(),
-            },
-        }
+        let turn = self.qp.lane.requester.turn.as_ref().and_then(|turn| turn.1);
+        Request { turn, ..wqe.request(operation, position, index) }
     }
 
     /// The memory behind part of the request at the cursor; none if it is inline.
@@ -373,12 +365,36 @@ impl Engine<'_> {
         self.demand(&spans, usage).map(|()| spans)
     }
 
+    #[inline]
     fn gather(&mut self, offset: u32, len: u32) -> Result<Data, Denied> {
         if let Buffer::Inline(bytes) = &self.at_cursor().buffer {
             return Ok(Data::Owned(bytes.slice(offset as usize..(offset + len) as usize)));
         }
         let spans = self.source(offset, len)?;
         Ok(Data::gather(spans, &mut *self.io.memory)?)
+    }
+}
+
+impl Wqe {
+    /// The header of its packet at `index`.
+    #[inline(always)]
+    pub(super) fn request(&self, operation: Operation, position: Position, index: u32) -> Request {
+        let &Self { wr_id, opcode, srqn, .. } = self;
+        Request {
+            operation,
+            position,
+            ack_requested: false,
+            solicited: position.last && self.flags.contains(SendFlags::SOLICITED),
+            imm: (position.last && opcode.has_imm()).then_some(self.imm),
+            invalidate: match self.extra {
+                Extra::Invalidate(rkey) if position.last => Some(rkey),
+                _ => None,
+            },
+            srqn,
+            turn: None,
+            terms: None,
+            work: Work { wr_id, opcode, index, refusal: self.verdict.refusal() },
+        }
     }
 }
 

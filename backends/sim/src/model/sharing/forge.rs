@@ -121,6 +121,7 @@ impl Forger<'_> {
     fn response(&mut self) -> Response {
         use Nak::*;
         match self.pick(7) {
+            0 if self.flip() => Response::Acks { coupled: self.of(&[0, 1, 3, 255]) },
             0 => Response::Ack,
             1 => Response::Read(self.position()),
             2 => Response::AtomicAck { old: 0x7777 },

@@ -128,7 +128,11 @@ fn put_range(RemoteRange { start, len }: RemoteRange, out: &mut Vec<u8>) {
 fn put_response(response: &Response, msn: u32, out: &mut Vec<u8>) -> Option<()> {
     let syndrome = match response {
         Response::Read(Position { first: false, last: false, .. }) => return Some(()),
-        Response::Ack | Response::Read(_) | Response::AtomicAck { .. } | Response::Done => ACK,
+        Response::Ack
+        | Response::Acks { .. }
+        | Response::Read(_)
+        | Response::AtomicAck { .. }
+        | Response::Done => ACK,
         Response::NotReady { wait_code, .. } => RNR_NAK | wait_code,
         Response::SequenceError => NAK,
         Response::Refused { code: Nak::InvalidRequest, .. } => NAK + 1,

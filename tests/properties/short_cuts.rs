@@ -1,5 +1,5 @@
-//! A long message travels in trains of packets, unless its run is recorded. Nothing else may tell
-//! the two ways apart, whatever befalls the message half way.
+//! Long messages travel in trains, and small ones by the express way, unless their run is recorded.
+//! Nothing else may tell the two runs apart, whatever befalls the messages half way.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
@@ -9,7 +9,10 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use verbsim::sim::Fabric;
 use verbsim::strategies::{self, Shape};
-use verbsim::{Access, Mtu, Net, QpAttr, QpState, QpType, Recv, Region, Result, SgList, Sge};
+use verbsim::{
+    Access, Arm, Mtu, Net, Opcode, Payload, QpAttr, QpState, QpType, Recv, Region, Result, SgList,
+    Sge,
+};
 
 use super::link::{self, End, Link};
 
@@ -21,6 +24,8 @@ const SIZE: usize = 2 * MAX_LEN as usize;
 enum Step {
     /// With its first entry this long, to the far offset.
     Post(Shape, u32, u32),
+    /// So many small ones, and then so many receives of this length; inline if the last is set.
+    Flurry([Shape; 3], usize, (usize, u32), bool),
     PostReceive(u32, u32),
     /// The nanoseconds are few enough to stop in the middle of a message.
     Wait(u64),
@@ -29,6 +34,12 @@ enum Step {
     Deregister(usize, usize),
     Remap(usize, usize),
     FailTarget,
+    /// Until this side has a completion.
+    Await(usize),
+    Arm(usize, Arm),
+    ShrinkCq(usize, u32),
+    /// The sender's program writes to its buffer.
+    Scribble(u8),
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +52,7 @@ struct Case {
     other_mtu: Option<Mtu>,
     /// Which of the four regions are on demand.
     paged: [bool; 4],
+    loss: f64,
     /// Whether requests go to the memory that they come from.
     is_loopback: bool,
     steps: Vec<Step>,
@@ -50,34 +62,36 @@ fn step(transport: QpType) -> impl Strategy<Value = Step> {
     let (side, len) = (|| 0..2_usize, || 0..=MAX_LEN);
     let offset = prop_oneof![0..2048_u32, len()].prop_map(|offset| offset & !7);
     let room = prop_oneof![3 => Just(MAX_LEN), 1 => len()];
+    let small = || strategies::request(transport, 300);
+    let receives = (0..14_usize, prop_oneof![6 => Just(300), 1 => 1..300_u32]);
     prop_oneof![
-        16 => (strategies::request(transport, MAX_LEN), len(), offset)
+        20 => ([small(), small(), small()], 1..12_usize, receives, prop::bool::weighted(0.2))
+            .prop_map(|(shapes, count, receives, inline)| Step::Flurry(shapes, count, receives, inline)),
+        12 => (strategies::request(transport, MAX_LEN), len(), offset)
             .prop_map(|(shape, cut, offset)| Step::Post(shape, cut, offset)),
-        10 => (room, len()).prop_map(|(room, cut)| Step::PostReceive(room, cut)),
+        6 => (room, len()).prop_map(|(room, cut)| Step::PostReceive(room, cut)),
         16 => prop_oneof![1000..8000_u64, 1000..100_000_u64].prop_map(Step::Wait),
         2 => (side(), any::<bool>()).prop_map(|(side, up)| Step::SetLink(side, up)),
         2 => (side(), side()).prop_map(|(side, which)| Step::Deregister(side, which)),
         1 => (side(), side()).prop_map(|(side, which)| Step::Remap(side, which)),
         1 => Just(Step::FailTarget),
+        6 => side().prop_map(Step::Await),
+        3 => (side(), select(&[Arm::Any, Arm::Solicited][..])).prop_map(|(side, arm)| Step::Arm(side, arm)),
+        2 => (side(), 1..8_u32).prop_map(|(side, entries)| Step::ShrinkCq(side, entries)),
+        2 => any::<u8>().prop_map(Step::Scribble),
     ]
 }
 
 fn case() -> impl Strategy<Value = Case> {
     let other_mtu = prop::option::weighted(0.05, select(&[Mtu::MTU_256, Mtu::MTU_1024][..]));
     let memory = ([prop::bool::weighted(0.1); 4], prop::bool::weighted(0.2));
-    let setting = (any::<u64>(), 0..60_usize, strategies::connection(), other_mtu, memory);
-    let traffic =
-        select(&link::TRANSPORTS[..5]).prop_flat_map(|it| (Just(it), vec(step(it), 1..20)));
+    let seed_and_loss = (any::<u64>(), prop_oneof![5 => Just(0.0), 1 => Just(0.05)]);
+    let setting = (seed_and_loss, 0..60_usize, strategies::connection(), other_mtu, memory);
+    let transport = prop_oneof![Just(QpType::RC), select(&link::TRANSPORTS[1..5])];
+    let traffic = transport.prop_flat_map(|it| (Just(it), vec(step(it), 1..20)));
     (setting, traffic).prop_map(
-        |((seed, profile, tuning, other_mtu, (paged, is_loopback)), (transport, steps))| Case {
-            transport,
-            seed,
-            profile,
-            tuning,
-            other_mtu,
-            paged,
-            is_loopback,
-            steps,
+        |(((seed, loss), profile, tuning, other_mtu, (paged, is_loopback)), (transport, steps))| {
+            Case { transport, seed, profile, tuning, other_mtu, paged, loss, is_loopback, steps }
         },
     )
 }
@@ -96,7 +110,8 @@ struct Run {
 impl Run {
     fn new(case: &Case, is_recorded: bool) -> Result<Self> {
         let transport = case.transport;
-        let fabric = Fabric::builder().seed(case.seed).trace_hash(is_recorded).build()?;
+        let fabric =
+            Fabric::builder().seed(case.seed).loss(case.loss).trace_hash(is_recorded).build()?;
         let profiles = link::profiles(transport);
         let net = Net::simulated(&fabric, profiles[case.profile % profiles.len()]())?;
         let sender = End::new(&net.host(0)?, transport)?;
@@ -130,16 +145,39 @@ impl Run {
         parts.map(|(&entry, len)| Sge { len, ..entry }).collect()
     }
 
+    fn post(
+        &self,
+        case: &Case,
+        (shape, cut, offset): (Shape, u32, u32),
+        inline: bool,
+    ) -> Result<()> {
+        let far = self.regions[if case.is_loopback { 0 } else { 2 }].as_ref();
+        let remote = far.map(|it| it.remote()).unwrap_or_default().offset(offset.into());
+        let mut request = shape.to_wr(self.entries[0], remote);
+        let bytes = offset.to_le_bytes().repeat(16);
+        if !shape.opcode.is_atomic() && case.transport != QpType::SRD {
+            request.payload = match inline && shape.opcode != Opcode::RDMA_READ {
+                true => Payload::Inline(&bytes[..shape.len.min(64) as usize]),
+                false => self.list(0, shape.len, cut).into(),
+            };
+        }
+        request.imm = offset;
+        self.link.post(request.id(u64::from(offset) + self.seen.len() as u64), (cut % 2) as u16)
+    }
+
     fn take(&mut self, case: &Case, step: Step) -> Result<()> {
         match step {
-            Step::Post(shape, cut, offset) => {
-                let far = self.regions[if case.is_loopback { 0 } else { 2 }].as_ref();
-                let remote = far.map(|it| it.remote()).unwrap_or_default().offset(offset.into());
-                let mut request = shape.to_wr(self.entries[0], remote);
-                if !shape.opcode.is_atomic() && case.transport != QpType::SRD {
-                    request.payload = self.list(0, shape.len, cut).into();
+            Step::Post(shape, cut, offset) => self.post(case, (shape, cut, offset), false),
+            Step::Flurry(shapes, count, (receives, len), inline) => {
+                let posts = (0..count as u32).zip(shapes.into_iter().flat_map(|it| [it; 4]));
+                for (index, shape) in posts {
+                    self.post(case, (shape, MAX_LEN, 128 * index), inline)?;
                 }
-                self.link.post(request.id(self.seen.len() as u64), (cut % 2) as u16)
+                (0..receives as u64).try_for_each(|index| {
+                    let into =
+                        Sge { addr: self.entries[2].addr + 256 * index, len, ..self.entries[2] };
+                    self.link.post_recv(Recv::new(into).id(index))
+                })
             }
             Step::PostReceive(room, cut) => self.link.post_recv(Recv::new(self.list(1, room, cut))),
             Step::Wait(nanos) => self.net.block_on(self.net.sleep(Duration::from_nanos(nanos))),
@@ -153,6 +191,16 @@ impl Run {
             Step::Remap(side, which) => {
                 self.regions[2 * side + which].as_mut().map_or(Ok(()), Region::remap)
             }
+            Step::Await(side) => {
+                let completion = self.ends[side].cq.wait_timeout(Duration::from_millis(2));
+                self.seen.push(format!("{completion:?}"));
+                Ok(())
+            }
+            Step::Arm(side, arm) => self.ends[side].cq.arm(arm),
+            Step::ShrinkCq(side, entries) => self.ends[side].cq.resize(entries),
+            Step::Scribble(byte) => {
+                self.regions[0].iter().try_for_each(|it| it.write(0, &[byte; 9]))
+            }
             Step::FailTarget => self.link.target.modify(&QpAttr::new().with_state(QpState::ERR)),
         }
     }
@@ -162,9 +210,11 @@ impl Run {
         let mut completions = Vec::new();
         let polled = self.ends.each_ref().map(|end| end.cq.poll(&mut completions, usize::MAX));
         let counters = [0, 1].map(|side| self.net.device(side).map(|it| it.counters()));
+        let events = self.ends.each_ref().map(|end| end.channel.try_next());
         let (now, drops) = (self.fabric.now(), self.fabric.drops());
-        self.seen
-            .push(format!("{now:?} {outcome:?} {polled:?} {completions:?} {counters:?} {drops:?}"));
+        self.seen.push(format!(
+            "{now:?} {outcome:?} {polled:?} {completions:?} {events:?} {counters:?} {drops:?}"
+        ));
     }
 
     fn look_at_memory(&mut self) {
@@ -191,10 +241,10 @@ proptest! {
     #![proptest_config(super::config())]
 
     #[test]
-    fn trains_leave_what_single_packets_leave(case in case()) {
-        let (in_trains, singly) = (run(&case, false)?, run(&case, true)?);
-        for (in_trains, singly) in in_trains.iter().zip(&singly) {
-            prop_assert_eq!(in_trains, singly);
+    fn short_cuts_leave_what_the_ordinary_path_leaves(case in case()) {
+        let (short, ordinary) = (run(&case, false)?, run(&case, true)?);
+        for (short, ordinary) in short.iter().zip(&ordinary) {
+            prop_assert_eq!(short, ordinary);
         }
     }
 }
