@@ -7,7 +7,7 @@ use verbsim_api::QpType;
 use super::faults::Late;
 use super::network::Network;
 use super::world::World;
-use crate::model::{LATENCY, Nic, Packet, Time, Why, check::spares::is_oversized};
+use crate::model::{LATENCY, Nic, Packet, Time, Why, is_oversized};
 
 #[derive(Default)]
 pub(super) struct Links {

@@ -36,6 +36,7 @@ mod qp;
 mod receive;
 mod schedule;
 mod sharing;
+mod spares;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -65,6 +66,7 @@ pub(crate) use qp::{Effect, TargetChange, Timer, qpn_of};
 pub(crate) use schedule::{Late, Unkindness};
 pub(crate) use sharing::Announcement;
 pub use sharing::Block;
+pub(crate) use spares::is_oversized;
 pub(crate) use time::{LATENCY, Time};
 pub(crate) use xrc::{DomainName, FileId, check_opening};
 
@@ -93,6 +95,7 @@ pub(crate) struct Io {
     pub is_recorded: bool,
     /// `None` unless the schedule is unkind.
     pub unkindness: Option<Box<Unkindness>>,
+    pub spares: qp::SpareQueues,
 }
 
 impl Io {
@@ -112,6 +115,7 @@ impl Io {
             is_recorded: false,
             checker: check::Checker::default(),
             unkindness: None,
+            spares: qp::SpareQueues::default(),
         }
     }
 }
@@ -283,6 +287,7 @@ impl Nic {
     }
 }
 
+#[inline]
 fn check_range(name: &'static str, value: u32, least: u32, most: u32) -> Result<()> {
     if (least..=most).contains(&value) {
         Ok(())

@@ -28,7 +28,7 @@ impl RecvQueue {
     #[inline]
     pub fn take(&mut self, io: &mut Io) -> Option<Recv> {
         let receive = self.waiting.pop_front();
-        io.checker.spares.receives.reclaim(&mut self.waiting);
+        io.spares.receives.reclaim(&mut self.waiting);
         receive
     }
 

@@ -18,8 +18,6 @@ mod peers;
 mod ranges;
 mod receives;
 mod sends;
-#[path = "../spares.rs"]
-pub(crate) mod spares;
 mod users;
 mod watches;
 
@@ -55,7 +53,6 @@ pub(crate) struct Checker {
     pub listener: Option<(&'static dyn Listener, Vec<String>)>,
     pub digests: digest::Digests,
     sends: sends::Sends,
-    pub spares: super::qp::SpareQueues,
 }
 
 /// What the checker keeps for one device.

@@ -11,8 +11,8 @@ use verbsim_api::{Completion, Qpn, WcOpcode};
 use super::digest::Hashing;
 use super::watches::{Posted, Used, Watch, WatchId, Watches};
 use super::{FindingKind, Severity};
-use crate::model::check::spares::Spares;
 use crate::model::memory::{Backing, Span, Spans};
+use crate::model::spares::Spares;
 use crate::model::{Core, Io, Nic};
 
 /// A QP's successes that no poll has covered, and whether each has a completion.

@@ -11,8 +11,8 @@ use super::digest::Digest;
 use super::ranges::Ranges;
 use super::users::Users;
 use crate::model::Core;
-use crate::model::check::spares::is_oversized;
 use crate::model::memory::{Backing, Scope, Spans};
+use crate::model::spares::is_oversized;
 
 /// How many entries that no longer count a list may have, beside one for each watch.
 const SLACK: usize = 256;

@@ -143,7 +143,7 @@ impl Engine<'_> {
         let (wr_id, opcode, len, watch) = (wqe.wr_id, wqe.opcode, wqe.len, wqe.watch);
         let is_signaled = wqe.flags.contains(SendFlags::SIGNALED);
         lane.wqes.pop_front();
-        self.io.checker.spares.sends.reclaim(&mut lane.wqes);
+        self.io.spares.sends.reclaim(&mut lane.wqes);
         lane.ended += 1;
         if self.qp.qp_type == QpType::SRD {
             let id = lane.id;

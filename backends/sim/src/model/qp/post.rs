@@ -343,7 +343,7 @@ impl Engine<'_> {
         let forced_to_8 = opcode.is_atomic()
             && self.core.profile.quirks.atomic_length == AtomicLength::CountsAsEight;
         let buffer = match &request.payload {
-            Payload::Inline(bytes) => Buffer::Inline(self.io.checker.spares.keep_inline(bytes)),
+            Payload::Inline(bytes) => Buffer::Inline(self.io.spares.keep_inline(bytes)),
             Payload::Registered(sges) if forced_to_8 => {
                 Buffer::Registered(sges.iter().map(|&sge| Sge { len: 8, ..sge }).collect())
             }
@@ -369,7 +369,7 @@ impl Engine<'_> {
             },
             is_signaled: flags.contains(SendFlags::SIGNALED),
         });
-        self.io.checker.spares.sends.lend(&mut self.qp.lane.wqes);
+        self.io.spares.sends.lend(&mut self.qp.lane.wqes);
         self.qp.lane.wqes.push_back(Wqe::new(request, flags, buffer, address, extra));
         self.check_posted();
         self.schedule(Timer::Doorbell);
@@ -388,7 +388,7 @@ impl Engine<'_> {
             if state == QpState::ERR {
                 self.schedule(Timer::Doorbell);
             }
-            self.io.checker.spares.receives.lend(&mut self.qp.rq.waiting);
+            self.io.spares.receives.lend(&mut self.qp.rq.waiting);
             let posted = self.qp.rq.post(requests, caps.max_recv_wr, caps.max_recv_sge);
             self.io.note_receives(
                 (self.core.id, WorkQueue::Receive(self.qp.qpn)),

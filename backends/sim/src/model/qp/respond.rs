@@ -95,7 +95,7 @@ impl Engine<'_> {
                 if is_alone {
                     self.qp.lane.timers.cancel(Timer::Respond);
                 }
-                self.io.checker.spares.answers.lend(&mut self.qp.lane.responder.outbox);
+                self.io.spares.answers.lend(&mut self.qp.lane.responder.outbox);
                 self.qp.lane.responder.outbox.push_back(Pending { psn, msn, what });
                 self.schedule(Timer::Respond);
             }
@@ -198,7 +198,7 @@ impl Engine<'_> {
                 }
             }
         }
-        self.io.checker.spares.answers.reclaim(&mut self.qp.lane.responder.outbox);
+        self.io.spares.answers.reclaim(&mut self.qp.lane.responder.outbox);
     }
 
     fn send_read_packet(

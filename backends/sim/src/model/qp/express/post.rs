@@ -27,7 +27,7 @@ impl Engine<'_> {
 fn enqueue(qp: &mut Qp, core: &Core, io: &mut Io, requests: &[Wr<'_>]) -> usize {
     let (caps, scope, mut count) = (qp.attr.caps, qp.scope(), 0);
     let always = if qp.signal_all { SendFlags::SIGNALED } else { SendFlags::empty() };
-    io.checker.spares.sends.lend(&mut qp.lane.wqes);
+    io.spares.sends.lend(&mut qp.lane.wqes);
     for request in requests.iter().take(caps.max_send_wr.saturating_sub(qp.slots.occupied) as usize)
     {
         let flags = request.flags | always;
@@ -41,7 +41,7 @@ fn enqueue(qp: &mut Qp, core: &Core, io: &mut Io, requests: &[Wr<'_>]) -> usize 
                 push(Buffer::Registered(sges[0].into()));
             }
             Payload::Inline(bytes) if bytes.len() <= caps.max_inline_data as usize => {
-                let buffer = Buffer::Inline(io.checker.spares.keep_inline(bytes));
+                let buffer = Buffer::Inline(io.spares.keep_inline(bytes));
                 qp.lane.wqes.push_back(Wqe::new(request, flags, buffer, None, Extra::None));
             }
             _ => break,

@@ -125,5 +125,5 @@ fn complete(qp: &mut Qp, core: &mut Core, io: &mut Io, run: &[Packet]) {
     }
     qp.unpolled += (cq.entries.len() - before) as u32;
     cq.tell_if_first(io, (core.id, handle), before);
-    io.checker.spares.receives.reclaim(&mut qp.rq.waiting);
+    io.spares.receives.reclaim(&mut qp.rq.waiting);
 }

@@ -55,7 +55,7 @@ fn complete(qp: &mut Qp, core: &mut Core, io: &mut Io, count: usize) {
     qp.unpolled += (cq.entries.len() - before) as u32;
     cq.tell_if_first(io, (core.id, handle), before);
     lane.wqes.drain(..count);
-    io.checker.spares.sends.reclaim(&mut lane.wqes);
+    io.spares.sends.reclaim(&mut lane.wqes);
     lane.ended += count as u64;
     lane.requester.started -= count;
     lane.requester.cursor = lane.requester.cursor.saturating_sub(count);
