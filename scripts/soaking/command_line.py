@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from compat import build, install, network
 from compat.case import Failed, Skipped, Source
@@ -165,10 +165,11 @@ class Soak:
             f" {len(crew.breaks):,} sessions broken\n"
         )
         print("| Of | What | Second fifth | Last fifth |\n| --- | --- | --- | --- |")
-        rates = {
+        rows: dict[Gauge, Sequence[float]] = dict(self.readings)
+        rows |= {
             Gauge(f"slot {slot}", "sessions per second"): it for slot, it in self.rates.items()
         }
-        for gauge, series in sorted({**self.readings, **rates}.items()):
+        for gauge, series in sorted(rows.items()):
             early, late = (
                 f"{min(it):,.0f} to {max(it):,.0f}" for it in judge.early_and_late(series)
             )

@@ -9,7 +9,7 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Callable
+from typing import IO, Callable
 
 from compat.case import Failed
 
@@ -27,6 +27,8 @@ PATIENCE = 400
 class Worker:
     slot: int
     process: subprocess.Popen[bytes]
+    orders: IO[bytes]
+    reports: IO[bytes]
     # When its slot's last process was killed, until this one is ready.
     out_since: float | None
     is_resting: bool = False
@@ -64,7 +66,8 @@ class Crew:
             bufsize=0,
             start_new_session=True,
         )
-        self.workers[slot] = Worker(slot, process, out_since)
+        assert process.stdin and process.stdout
+        self.workers[slot] = Worker(slot, process, process.stdin, process.stdout, out_since)
         self.selector.register(process.stdout, selectors.EVENT_READ, self.workers[slot])
 
     def replace_one(self) -> None:
@@ -93,7 +96,7 @@ class Crew:
     def dismiss(self) -> None:
         """Has the resting workers return from `main`."""
         for worker in self.workers.values():
-            worker.process.stdin.close()
+            worker.orders.close()
         for worker in self.workers.values():
             if status := worker.process.wait(PATIENCE * TICK_SECONDS):
                 raise Failed(f"slot {worker.slot} ended with status {status}")
@@ -106,7 +109,7 @@ class Crew:
     def _nudge(self) -> None:
         for worker in self.workers.values():
             try:
-                worker.process.stdin.write(b".")
+                worker.orders.write(b".")
             except BrokenPipeError:
                 pass  # The end of its output tells more.
 
@@ -131,13 +134,13 @@ class Crew:
             pass
         if worker.process.wait() != -9:
             raise _died(worker)
-        self.selector.unregister(worker.process.stdout)
-        worker.process.stdout.close()
-        worker.process.stdin.close()
+        self.selector.unregister(worker.reports)
+        worker.reports.close()
+        worker.orders.close()
 
     def _read(self, worker: Worker) -> bool:
         """Whether its output goes on."""
-        chunk = os.read(worker.process.stdout.fileno(), 1 << 16)
+        chunk = os.read(worker.reports.fileno(), 1 << 16)
         *lines, worker.unread = (worker.unread + chunk).split(b"\n")
         for line in lines:
             self._note(worker, line.decode(errors="replace"))

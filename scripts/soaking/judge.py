@@ -11,8 +11,9 @@ T = TypeVar("T")
 # A heap settles in steps, and how much of a ring has been used depends on the latest traffic.
 # Whatever is counted has no slack.
 SLACK = {PRIVATE: 256, SHARED: 1024}
-# The late sessions must come at least at this share of the early rate.
-LEAST_PACE = 0.5
+# The late sessions must come at least at this share of the early rate. A cost that grows in step
+# with the sessions so far would leave 0.58 of it.
+LEAST_PACE = 2 / 3
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ class Growth(unittest.TestCase):
 
 class Progress(unittest.TestCase):
     def test_a_gap_or_a_slowdown_fails(self) -> None:
-        self.assertFalse(any(judge.stalls("slot 0", [50.0] * 10 + [30.0] * 10)))
-        self.assertTrue(any(judge.stalls("slot 0", [50.0] * 10 + [20.0] * 10)))
+        self.assertFalse(any(judge.stalls("slot 0", [50.0] * 10 + [35.0] * 10)))
+        self.assertTrue(any(judge.stalls("slot 0", [50.0] * 10 + [29.0] * 10)))
         self.assertTrue(any(judge.stalls("slot 0", [50.0] * 10 + [0.0] + [50.0] * 9)))
 
 

@@ -15,7 +15,7 @@ from compat.case import Failed, Skipped
 from .cross_process import CrossProcess
 from .in_process import InProcess
 from .instructions import Instructions
-from .row import HEADER, Row, Section, show
+from .row import HEADER, Measured, Row, Section, show
 
 
 def main(description: str) -> int:
@@ -61,6 +61,7 @@ def _prepared(sections: dict[Section, bool], names: list[str]) -> list[Row]:
 def _run(rows: list[Row]) -> int:
     has_failed = has_figure = False
     print(f"{_hardware()}\n\n{HEADER}", flush=True)
+    outcome: Measured | str
     for row in rows:
         try:
             outcome, has_figure = row.measure(), True

@@ -6,7 +6,7 @@ import os
 import statistics
 import time
 from pathlib import Path
-from typing import Callable, Iterator, Optional
+from typing import Any, Callable, Iterator, Optional, TypeVar
 
 from compat import build, network
 from compat.case import Case, Failed, Program, Source
@@ -15,6 +15,8 @@ from compat.suites import open_mpi, perftest, qperf, ucx
 
 from .row import Measured, Row, Target, bandwidth, compared, duration
 from .tools import need_two_cores, numbers_after
+
+T = TypeVar("T")
 
 MIB = 2**20
 # The size of each message, and how many there are.
@@ -78,19 +80,24 @@ class CrossProcess:
         yield Row("mpi", work, "", Target(10, unit=" s"), self._mpi)
 
     def _latency(self, tool: str, statistic: str, baseline: Callable[[], float]) -> Measured:
-        run = lambda: (Latency.parse(self._perftest(tool, *SMALL)), baseline())
-        ours, theirs = zip(*(run() for _ in range(self.runs)))
+        ours, theirs = self._in_turns(lambda: Latency.parse(self._perftest(tool, *SMALL)), baseline)
         measured = compared((getattr(it, statistic) for it in ours), theirs, duration)
         p99 = duration(statistics.median(it.p99 for it in ours))
         return dataclasses.replace(measured, figure=f"{measured.figure} (p99 {p99})")
 
     def _bandwidth(self, tool: str) -> Measured:
-        def run() -> tuple[float, float]:
+        def mean() -> float:
             output = self._perftest(f"{tool} --noPeak", *LARGE)
-            _, mean, _ = numbers_after(rf" *{LARGE[0]}\s+{LARGE[1]}", output)
-            return MIB * mean, MIB * self._ucx("tag_bw", *LARGE)[4]
+            return MIB * numbers_after(rf" *{LARGE[0]}\s+{LARGE[1]}", output)[1]
 
-        return compared(*zip(*(run() for _ in range(self.runs))), bandwidth)
+        ours, theirs = self._in_turns(mean, lambda: MIB * self._ucx("tag_bw", *LARGE)[4])
+        return compared(ours, theirs, bandwidth)
+
+    def _in_turns(
+        self, ours: Callable[[], T], theirs: Callable[[], float]
+    ) -> tuple[list[T], list[float]]:
+        pairs = [(ours(), theirs()) for _ in range(self.runs)]
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
     def _perftest(self, tool: str, size: int, count: int) -> str:
         command = f"{tool} -d sim0 -F -s {size} -n {count} -p {{port}}"
@@ -113,7 +120,7 @@ class CrossProcess:
         case = Case("tcp_lat", qperf.SOURCE, client, Program(command, ()), simulated=False)
         return numbers_after(" +latency +=", self._output(case))[0]
 
-    def _pair(self, source: Source, command: str, errors: tuple[str, ...], **more: int) -> str:
+    def _pair(self, source: Source, command: str, errors: tuple[str, ...], **more: Any) -> str:
         server, client = (Program(command + to, (), errors) for to in ("", " 127.0.0.1"))
         return self._output(Case(command, source, client, server, **more))
 
@@ -129,10 +136,8 @@ class CrossProcess:
         ours, theirs = [str(self.runner.verbsim), "run", "--", "true"], ["/bin/sh", "-c", "true"]
         # The first start fills the cache.
         _time_of(ours)
-        median_of = lambda command: statistics.median(_time_of(command) for _ in range(STARTS))
-        return compared(
-            *zip(*((median_of(ours), median_of(theirs)) for _ in range(self.runs))), duration
-        )
+        times = self._in_turns(lambda: _median_time(ours), lambda: _median_time(theirs))
+        return compared(*times, duration)
 
     def _mpi(self) -> Measured:
         """No other way is open to MPI, and the ports must count a word from each rank in each round."""
@@ -152,6 +157,10 @@ class CrossProcess:
             os.sched_setaffinity(0, all_cores)
         inner, outer = statistics.median(seconds), statistics.median(whole)
         return Measured(f"{duration(1e9 * inner)}; the whole job {duration(1e9 * outer)}", outer)
+
+
+def _median_time(command: list[str]) -> float:
+    return statistics.median(_time_of(command) for _ in range(STARTS))
 
 
 def _time_of(command: list[str]) -> float:

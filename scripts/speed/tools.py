@@ -13,9 +13,15 @@ SECONDS = 600
 def output_of(*command: str | Path, **variables: str) -> str:
     """The caller's own `VERBSIM_…` variables are left out, since they would change the work."""
     inherited = {name: it for name, it in os.environ.items() if not name.startswith("VERBSIM_")}
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     try:
-        ended = subprocess.run(command, env=inherited | variables, timeout=SECONDS, **streams)
+        ended = subprocess.run(
+            command,
+            env=inherited | variables,
+            timeout=SECONDS,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
     except subprocess.TimeoutExpired:
         raise Failed(f"{Path(command[0]).name} timed out after {SECONDS} s") from None
     if ended.returncode != 0:

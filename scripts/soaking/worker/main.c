@@ -61,7 +61,7 @@ void report(const struct session *session, const char *way)
 		printf("done %s %" PRIu64 "\n", way, session->checked_bytes);
 }
 
-static void leak_if_asked(void)
+static void sabotage_if_asked(void)
 {
 	static void *volatile lost;
 	static unsigned int sessions;
@@ -69,6 +69,8 @@ static void leak_if_asked(void)
 
 	if (sabotages("memory"))
 		lost = memset(malloc(16384), 1, 16384);
+	if (sabotages("slowdown"))
+		usleep(sessions * sessions * 20);
 	if (++sessions % 16)
 		return;
 	if (sabotages("mapping"))
@@ -77,8 +79,6 @@ static void leak_if_asked(void)
 		MUST(open("/dev/null", O_RDONLY) >= 0);
 	if (sabotages("file"))
 		close(mkstemp(name));
-	if (sabotages("slowdown"))
-		usleep(sessions * 2000);
 	(void)lost;
 }
 
@@ -119,7 +119,7 @@ int main(int argc, char **argv)
 
 		(is_by_cm ? by_cm_connect : by_hand_connect)(&session);
 		report(&session, is_by_cm ? "rdma_cm" : "hand");
-		leak_if_asked();
+		sabotage_if_asked();
 	}
 	return 0;
 }
