@@ -93,11 +93,13 @@ struct Reader<'a> {
 
 impl Headers {
     pub fn parse(frame: &[u8]) -> Self {
-        let mut reader = Reader { frame, at: 0 };
-        let outer = reader.stack(BRIDGED_ETHERNET);
-        let (carried, inner) = reader.carried(&outer).unzip();
-        let inner = inner.flatten().map(|first| reader.stack(first)).unwrap_or_default();
-        Self { outer, carried, inner }
+        let (mut headers, mut reader) = (Self::default(), Reader { frame, at: 0 });
+        reader.stack(BRIDGED_ETHERNET, &mut headers.outer);
+        if let Some((carried, first)) = reader.carried(&headers.outer) {
+            headers.carried = Some(carried);
+            first.into_iter().for_each(|first| reader.stack(first, &mut headers.inner));
+        }
+        headers
     }
 
     pub fn is_multicast(&self) -> bool {
@@ -116,15 +118,20 @@ impl<'a> Reader<'a> {
         Some(word)
     }
 
-    fn stack(&mut self, first: EtherType) -> Stack {
-        let ethernet = if first == BRIDGED_ETHERNET { self.ethernet() } else { None };
-        let ip = match ethernet.map_or(first, |ethernet| ethernet.ether_type) {
-            EtherType::IPV4 => self.ipv4(),
-            EtherType::IPV6 => self.ipv6(),
-            _ => None,
-        };
-        let ports = ip.filter(|ip| !ip.is_fragment).and_then(|ip| self.ports(ip.protocol));
-        Stack { ethernet, ip, ports }
+    /// Fills an empty `stack` in place, since it is large.
+    fn stack(&mut self, mut next: EtherType, stack: &mut Stack) {
+        if next == BRIDGED_ETHERNET {
+            let Some(ethernet) = self.ethernet() else { return };
+            (stack.ethernet, next) = (Some(ethernet), ethernet.ether_type);
+        }
+        match next {
+            EtherType::IPV4 => stack.ip = self.ipv4(),
+            EtherType::IPV6 => stack.ip = self.ipv6(),
+            _ => return,
+        }
+        if let Some(Ip { protocol, is_fragment: false, .. }) = stack.ip {
+            stack.ports = self.ports(protocol);
+        }
     }
 
     fn ethernet(&mut self) -> Option<Ethernet> {
@@ -199,8 +206,9 @@ impl<'a> Reader<'a> {
     }
 
     /// The header after `outer`, and for a tunnel the type of what it holds.
+    #[inline]
     fn carried(&mut self, outer: &Stack) -> Option<(Carried, Option<EtherType>)> {
-        let ip = outer.ip.filter(|ip| !ip.is_fragment)?;
+        let ip = outer.ip.as_ref().filter(|ip| !ip.is_fragment)?;
         match (ip.protocol, outer.ports.map(|ports| ports.dst)) {
             (IpNumber::GRE, _) => {
                 let first = self.word()?;

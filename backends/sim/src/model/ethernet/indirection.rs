@@ -34,7 +34,8 @@ impl Spreader {
         {
             return Err(Refusal::InnerNeedsTunnels.into());
         }
-        let hasher = Hasher::new(rss, table.entries.len(), core.profile.hash_fields)?;
+        let (offered, keys) = (core.profile.hash_fields, &mut core.ethernet.hash_keys);
+        let hasher = Hasher::new(rss, table.entries.len(), offered, keys)?;
         table.qps += 1;
         Ok(Self { table: rss.table, hasher })
     }

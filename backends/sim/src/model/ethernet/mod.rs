@@ -6,7 +6,7 @@
 //! | Leave and enter a port | `wire` |
 //! | Parse | `headers` |
 //! | Steer | `flow`, with `steering`, `pattern` and `counters` |
-//! | Spread | `indirection`, with `hash` |
+//! | Spread | `indirection`, with `hash` and `toeplitz` |
 //! | Land | `landing`, for `qp::raw` and `work_queue` |
 
 mod cause;
@@ -49,6 +49,7 @@ pub(super) struct Ethernet {
     /// The work queues whose flush is on its way.
     flushing: BTreeMap<Alarm, WqHandle>,
     tables: Table<TableHandle, indirection::IndirectionTable>,
+    hash_keys: hash::HashKeys,
     flows: Table<FlowHandle, flow::Flow>,
     counters: Table<CountersHandle, counters::FlowCounters>,
     /// By port, for those that have rules.
@@ -63,6 +64,7 @@ impl Default for Ethernet {
             wqs: Table::new("work queue"),
             flushing: BTreeMap::new(),
             tables: Table::new("indirection table"),
+            hash_keys: hash::HashKeys::default(),
             flows: Table::new("flow"),
             counters: Table::new("set of counters"),
             steering: BTreeMap::new(),

@@ -1,7 +1,6 @@
 //! What a rule matches. As in a NIC, a frame's fields are packed into one key, where a field that
 //! it lacks is zero, and a rule is a value under a mask.
 
-use std::array;
 use std::net::IpAddr;
 
 use etherparse::{EtherType, IpNumber};
@@ -63,11 +62,32 @@ impl Field {
     Eq,
     PartialOrd,
     Ord,
-    Hash,
     serde::Serialize,
     serde::Deserialize,
 )]
 pub(super) struct Key([u128; 9]);
+
+/// A mask, as those of its words that are not zero. Most have two or three.
+pub(super) struct Sieve(Vec<(usize, u128)>);
+
+impl Sieve {
+    pub fn new(mask: &Key) -> Self {
+        Self(mask.0.into_iter().enumerate().filter(|&(_, bits)| bits != 0).collect())
+    }
+
+    /// What the mask leaves of those words of `key`, at the start of `room`.
+    #[inline]
+    pub fn sift<'a>(&self, key: &Key, room: &'a mut Key) -> &'a [u128] {
+        for (&(word, bits), into) in self.0.iter().zip(&mut room.0) {
+            *into = key.0[word] & bits;
+        }
+        &room.0[..self.0.len()]
+    }
+
+    pub fn to_vec(&self, key: &Key) -> Vec<u128> {
+        self.sift(key, &mut Key::default()).into()
+    }
+}
 
 fn mac_bits([a, b, c, d, e, f]: [u8; 6]) -> u64 {
     u64::from_be_bytes([0, 0, a, b, c, d, e, f])
@@ -81,6 +101,7 @@ fn ip_bits(address: IpAddr) -> u128 {
 }
 
 impl Key {
+    #[inline]
     pub fn of(headers: &Headers) -> Self {
         let mut key = Self::default();
         key.set_stack(OUTER, &headers.outer);
@@ -96,19 +117,17 @@ impl Key {
         key
     }
 
-    pub fn under(&self, mask: &Self) -> Self {
-        Self(array::from_fn(|word| self.0[word] & mask.0[word]))
-    }
-
     fn get(&self, side: usize, field: Field) -> u128 {
         self.0[side + field.word] >> field.shift & field.ones()
     }
 
+    #[inline(always)]
     fn set(&mut self, side: usize, field: Field, value: impl Into<u128>) {
         let word = &mut self.0[side + field.word];
         *word = *word & !(field.ones() << field.shift) | value.into() << field.shift;
     }
 
+    #[inline(always)]
     fn set_stack(&mut self, side: usize, stack: &Stack) {
         if let Some(ethernet) = &stack.ethernet {
             self.set(side, DST_MAC, mac_bits(ethernet.dst.0));

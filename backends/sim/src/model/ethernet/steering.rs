@@ -11,7 +11,7 @@ use verbsim_api::{CountersHandle, FlowFlags, FlowKind, FlowRule, Match, Qpn};
 
 use super::cause::Refusal;
 use super::headers::Headers;
-use super::pattern::{Key, Pattern, check_width};
+use super::pattern::{Key, Pattern, Sieve, check_width};
 use crate::model::Mac;
 
 const LAST_PRIORITY: u16 = 15;
@@ -154,8 +154,9 @@ pub(super) struct Entry {
 struct Group {
     level: Level,
     mask: Key,
+    sieve: Sieve,
     // Only ever looked up: hash order must not reach a decision.
-    entries: FxHashMap<Key, Entry>,
+    entries: FxHashMap<Vec<u128>, Entry>,
 }
 
 #[derive(Default)]
@@ -187,10 +188,12 @@ impl Steering {
                 let last = self.groups.partition_point(|group| group.level <= level);
                 let sorted = || self.groups[first..last].partition_point(|group| group.mask < mask);
                 let position = first + choose(last - first + 1).unwrap_or_else(sorted);
-                self.groups.insert(position, Group { level, mask, entries: FxHashMap::default() });
+                let (sieve, entries) = (Sieve::new(&mask), FxHashMap::default());
+                self.groups.insert(position, Group { level, mask, sieve, entries });
                 position
             });
-            let entry = self.groups[position].entries.entry(value).or_insert_with(|| Entry {
+            let Group { sieve, entries, .. } = &mut self.groups[position];
+            let entry = entries.entry(sieve.to_vec(&value)).or_insert_with(|| Entry {
                 drops,
                 tag: tag.unwrap_or(0),
                 qps: Shared(SmallVec::new()),
@@ -209,7 +212,8 @@ impl Steering {
     pub fn remove(&mut self, rule: &Rule) {
         for Pattern { value, mask } in &rule.patterns {
             let Some(position) = self.position(rule.level, mask) else { continue };
-            let entries = &mut self.groups[position].entries;
+            let Group { sieve, entries, .. } = &mut self.groups[position];
+            let value = &sieve.to_vec(value);
             let Some(entry) = entries.get_mut(value) else { continue };
             entry.qps.remove(rule.qpn);
             rule.counters.into_iter().for_each(|counters| entry.counters.remove(counters));
@@ -225,24 +229,23 @@ impl Steering {
     /// The entry that gets a copy of each frame that the port sends.
     pub fn sniffers(&self) -> Option<&Entry> {
         let group = self.groups.first().filter(|group| group.level == Level::Sniffer)?;
-        group.entries.get(&Key::default())
+        group.entries.get(&[][..])
     }
 
-    /// The entries that an arriving frame hits, in order.
-    pub fn hits(&self, headers: &Headers) -> impl Iterator<Item = &Entry> + use<'_> {
-        let key = Key::of(headers);
-        let mut levels = self.groups.chunk_by(|a, b| a.level == b.level);
-        let mut is_taken = false;
-        std::iter::from_fn(move || {
-            if is_taken {
-                return None;
+    /// Visits the entries that an arriving frame hits, in order.
+    #[inline]
+    pub fn for_each_hit(&self, headers: &Headers, mut visit: impl FnMut(&Entry)) {
+        let (key, mut room, mut last_hit) = (Key::of(headers), Key::default(), None);
+        for Group { level, sieve, entries, .. } in &self.groups {
+            if last_hit != Some(level)
+                && let Some(entry) = entries.get(sieve.sift(&key, &mut room))
+            {
+                visit(entry);
+                if entry.drops || level.traps() {
+                    return;
+                }
+                last_hit = Some(level);
             }
-            let (level, entry) = levels.find_map(|groups| {
-                let entry = groups.iter().find_map(|at| at.entries.get(&key.under(&at.mask)))?;
-                Some((groups[0].level, entry))
-            })?;
-            is_taken = entry.drops || level.traps();
-            Some(entry)
-        })
+        }
     }
 }

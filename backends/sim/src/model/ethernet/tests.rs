@@ -92,7 +92,8 @@ fn samples() -> Vec<(Vec<u8>, String)> {
 }
 
 fn hasher(key: &[u8], fields: F) -> Hasher {
-    Hasher::new(&Rss::toeplitz(TableHandle(0), key, fields), 2, F::all()).unwrap()
+    Hasher::new(&Rss::toeplitz(TableHandle(0), key, fields), 2, F::all(), &mut Default::default())
+        .unwrap()
 }
 
 #[test]
@@ -221,7 +222,9 @@ fn one_of_two_overlapping_masks_of_a_level_wins() {
             Rule::new(&FlowRule::new(1).matching(Match::Udp(ports)), Qpn(qpn), None).unwrap()
         });
     let takers = |steering: &Steering| -> Vec<Qpn> {
-        steering.hits(&headers).flat_map(|entry| entry.qps.iter()).collect()
+        let mut qps = Vec::new();
+        steering.for_each_hit(&headers, |entry| qps.extend(entry.qps.iter()));
+        qps
     };
     for (place, winner, loser) in [(0, 1, 0), (1, 0, 1)] {
         let mut steering = Steering::default();

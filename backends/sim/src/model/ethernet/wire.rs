@@ -67,6 +67,7 @@ fn takers(entry: &Entry) -> impl Iterator<Item = (Qpn, u32)> {
 
 impl Nic {
     /// Whether `frame` gets through `port`, in either direction.
+    #[inline]
     pub fn passes_frame(&self, port: u8, frame: &Frame, headers: &Headers) -> Result<(), Why> {
         let (len, described) = (frame.bytes.len(), || Box::new(*headers));
         match self.port(port).ok().filter(|port| port.is_up()).map(Port::longest_frame) {
@@ -85,7 +86,7 @@ impl Nic {
     ) {
         let steering = self.core.ethernet.steering.get(&frame.from.port);
         if let Some(sniffers) = steering.and_then(|steering| steering.sniffers()) {
-            self.hand_out(io, takers(sniffers).collect(), (frame, headers), dropped);
+            self.hand_out(io, &takers(sniffers).collect::<Takers>(), (frame, headers), dropped);
         }
     }
 
@@ -100,7 +101,7 @@ impl Nic {
         let ethernet = &mut self.core.ethernet;
         let Some(steering) = ethernet.steering.get(&port) else { return false };
         let (mut qps, mut is_matched) = (Takers::new(), false);
-        for entry in steering.hits(headers) {
+        steering.for_each_hit(headers, |entry| {
             is_matched = true;
             for counters in entry.counters.iter() {
                 let counters = &mut ethernet.counters[counters];
@@ -109,25 +110,21 @@ impl Nic {
             }
             match entry.drops {
                 true => dropped(Why::DroppedByRule { frame: Box::new(*headers) }),
-                false => qps.extend(takers(entry)),
+                false => takers(entry).for_each(|taker| qps.push(taker)),
             }
-        }
-        self.hand_out(io, qps, (frame, headers), dropped);
+        });
+        self.hand_out(io, &qps, (frame, headers), dropped);
         is_matched
     }
 
     fn hand_out(
         &mut self,
         io: &mut Io,
-        qps: Takers,
+        qps: &[(Qpn, u32)],
         (frame, headers): (&Frame, &Headers),
         dropped: &mut dyn FnMut(Why),
     ) {
-        for (qpn, tag) in qps {
-            // The process that has the QP steers the frame too.
-            if !self.has_qp(qpn) {
-                continue;
-            }
+        for &(qpn, tag) in qps {
             if let Err(why) = self.receive_frame(io, qpn, &Arrival { frame, headers, tag }) {
                 dropped(why);
             }

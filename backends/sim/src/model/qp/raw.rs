@@ -97,7 +97,8 @@ impl Nic {
         qpn: Qpn,
         arrival: &Arrival,
     ) -> Result<(), Why> {
-        self.drive(io, qpn, |engine| engine.receive_frame(arrival)).expect("a flow keeps its QP")
+        // If the QP is another process's, that one steers the frame too.
+        self.drive(io, qpn, |engine| engine.receive_frame(arrival)).unwrap_or(Ok(()))
     }
 
     pub fn set_rate_limit(&mut self, io: &mut Io, qp: QpHandle, limit: &RateLimit) -> Result<()> {
