@@ -167,11 +167,7 @@ fn parse_faults(text: &str) -> Result<Vec<Fault>> {
 
 /// A name that is far from all of ours may be a newer release's, and is left alone.
 fn check_not_mistyped(name: &str) -> Result<(), String> {
-    let upper = name.to_ascii_uppercase();
-    let distance = |known: &&str| strsim::damerau_levenshtein(known, &upper);
-    let is_near =
-        |known: &&str| upper.starts_with(known) || distance(known) <= known.len().div_ceil(4);
-    match NAMES.iter().copied().filter(is_near).min_by_key(distance) {
+    match verbsim_api::nearest(name, NAMES) {
         Some(meant) if meant != name => {
             Err(format!("there is no such variable; did you mean {PREFIX}{meant}?"))
         }

@@ -27,6 +27,7 @@ mod qp;
 mod queue;
 mod request;
 mod rss;
+mod suggest;
 pub mod transition;
 mod verbs;
 mod wait;
@@ -61,6 +62,8 @@ pub use request::{
 pub use rss::{
     HashFields, HashFunctions, RawPacketCaps, Rss, WqChange, WqFlags, WqInfo, WqInit, WqState,
 };
+#[doc(hidden)]
+pub use suggest::nearest;
 pub use verbs::{Device, Verbs};
 pub use wait::{Source, WatchId, park_until_done};
 pub use window::{Bind, WindowType};
