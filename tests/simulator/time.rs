@@ -253,7 +253,7 @@ fn without_loss_responses_keep_their_order_and_long_writes_are_acknowledged_on_t
             (client.region(1 << 18, Access::LOCAL_WRITE)?, server.region(1 << 18, Access::FULL)?);
         client.qp.post(Wr::write(local.slice(..), remote.remote()).signaled())?;
         client.cq.next().await?.success()?;
-        assert!(net.device(1).unwrap().counters().packets >= 4);
+        assert!(net.device(1).unwrap().counters().packets >= 2);
 
         let (read, add) = (
             Wr::read(local.slice(..8), remote.remote()),

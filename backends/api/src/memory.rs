@@ -58,6 +58,7 @@ impl Clone for SgList {
 
 impl SgList {
     /// No entries: a message of no bytes.
+    #[inline]
     pub fn empty() -> Self {
         Self::default()
     }
@@ -85,17 +86,17 @@ impl From<&[Sge]> for SgList {
     #[inline]
     fn from(sges: &[Sge]) -> Self {
         // A copy of a length that is not known would be a call.
-        Self(match *sges {
-            [only] => SmallVec::from_buf_and_len([only, Sge::default()], 1),
-            _ => SmallVec::from_slice(sges),
-        })
+        match *sges {
+            [only] => only.into(),
+            _ => Self(SmallVec::from_slice(sges)),
+        }
     }
 }
 
 impl From<Sge> for SgList {
     #[inline]
     fn from(sge: Sge) -> Self {
-        [sge].into()
+        Self(SmallVec::from_buf_and_len([sge, Sge::default()], 1))
     }
 }
 

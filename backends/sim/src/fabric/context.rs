@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod lost;
+mod poll;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -43,11 +44,13 @@ impl SimContext {
         Self { shared, nic, id, is_unkind, _keeps: keeps }
     }
 
+    #[inline]
     fn call<T>(&self, call: &'static str, work: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
         self.call_on(call, None, work)
     }
 
     /// The same, with the QP that a fault may be aimed at.
+    #[inline]
     fn call_on<T>(
         &self,
         call: &'static str,
@@ -385,33 +388,16 @@ unsafe impl Verbs for SimContext {
         max: usize,
         each: &mut dyn FnMut(Completion),
     ) -> Result<usize> {
-        let mut look = || {
-            self.call("poll_cq", |world| {
-                world.check_driver()?;
-                let nic = self.nic as usize;
-                let mut count = world.nics[nic].poll_cq(&mut world.io, cq, max, each)?;
-                if count == 0 && world.help_poll() {
-                    count = world.nics[nic].poll_cq(&mut world.io, cq, max, each)?;
-                }
-                world.io.finish_poll(&world.nics);
-                if count > 0 { world.note_activity() } else { world.idle() }?;
-                Ok((count, world.is_polling_in_vain(count > 0)))
-            })
-        };
-        let (count, is_in_vain) = match look() {
-            Ok(found) => found,
-            Err(error) => {
-                return self.without_device(error, |lost| Some(lost.remains.poll(cq, max, each)));
-            }
-        };
-        if !is_in_vain {
-            return Ok(count);
-        }
-        std::thread::yield_now();
-        // Meanwhile a peer may have answered and then disconnected. A program that heard of the
-        // end first would take its request for lost.
-        let found = look().map(|(count, _)| count);
-        found.or_else(|error| self.without_device(error, |it| Some(it.remains.poll(cq, max, each))))
+        self.poll(cq, max, &mut poll::Each(each))
+    }
+
+    unsafe fn poll_into(
+        &self,
+        cq: CqHandle,
+        max: usize,
+        into: &mut Vec<Completion>,
+    ) -> Result<usize> {
+        self.poll(cq, max, into)
     }
 
     unsafe fn req_notify_cq(&self, cq: CqHandle, arm: Arm) -> Result<()> {

@@ -24,6 +24,14 @@ impl Links {
         Time::earlier(self.in_flight.front().map(|&(at, _)| at), self.late.next_arrival())
     }
 
+    #[inline]
+    fn launch(&mut self, arrival: Time, ack: &Packet) {
+        let last = self.in_flight.back_mut().filter(|(at, _)| *at == arrival);
+        if !last.is_some_and(|(_, last)| last.couple_ack(ack)) {
+            self.in_flight.push_back((arrival, ack.clone()));
+        }
+    }
+
     /// The next acknowledgement, if it has arrived; of a train only the first if `singly`.
     #[inline]
     pub fn take_arrived(&mut self, now: Time, singly: bool) -> Option<Packet> {
@@ -62,41 +70,47 @@ impl World {
     /// Takes the first of `run`, and perhaps more. Says how many.
     #[inline]
     fn transmit(&mut self, run: &mut [Packet]) -> usize {
-        let from = run[0].route.from;
-        let longest = match self.nics[from.nic as usize].port(from.port) {
-            Ok(port) => port.carries(&run[0]).map(|()| port.max_payload()),
-            Err(_) => Err(Why::PortDown { port: from.port }),
-        };
-        match longest {
-            Err(why) => self.drop_packet(&run[0], why),
-            Ok(_) if self.recorder.is_some() || self.io.faults.hit_links => {
-                self.record_packet(&run[0]);
-                match self.io.faults.hit_links {
-                    true => self.cross_faulty_link(&mut run[0]),
-                    false => self.cross_link(&mut run[0]),
-                }
-            }
-            Ok(_) if self.remote.is_some() || run[0].is_acknowledgement() => {
-                self.cross_link(&mut run[0])
-            }
-            Ok(longest) => return self.arrive(run, longest),
+        if let Err(why) = self.check_leaving(&run[0]) {
+            self.drop_packet(&run[0], why);
+            return 1;
         }
-        1
+        self.record_packet(&run[0]);
+        match self.io.faults.hit_links {
+            true => self.cross_faulty_links(run),
+            false => self.cross_link(run),
+        }
     }
 
-    /// The way of a packet that no fault touches.
     #[inline]
-    pub fn cross_link(&mut self, packet: &mut Packet) {
+    pub fn check_leaving(&self, packet: &Packet) -> Result<(), Why> {
+        let from = packet.route.from;
+        match self.nics[from.nic as usize].port(from.port) {
+            Ok(port) => port.carries(packet),
+            Err(_) => Err(Why::PortDown { port: from.port }),
+        }
+    }
+
+    /// The way of packets that no fault touches. It takes the first, which has left its port, and
+    /// perhaps more. Says how many.
+    #[inline]
+    pub fn cross_link(&mut self, run: &mut [Packet]) -> usize {
+        let first = &run[0];
         if self.remote.is_some() {
-            self.count_packet(packet, true);
-            if self.export_packet(packet) {
-                return;
-            }
+            self.count_packet(first, true);
+            return if self.export_packet(first) { 1 } else { self.cross_locally(&mut run[..1]) };
         }
-        match packet.is_acknowledgement() {
-            true => self.links.in_flight.push_back((self.io.now + LATENCY, packet.clone())),
-            false => _ = self.arrive(std::slice::from_mut(packet), u32::MAX),
+        self.cross_locally(run)
+    }
+
+    #[inline]
+    fn cross_locally(&mut self, run: &mut [Packet]) -> usize {
+        let (first, from) = (&run[0], run[0].route.from);
+        if first.is_acknowledgement() {
+            self.links.launch(self.io.now + LATENCY, first);
+            return 1;
         }
+        let port = self.nics[from.nic as usize].port(from.port);
+        self.arrive(run, port.map_or(0, |port| port.max_payload()))
     }
 
     pub fn deliver(&mut self, mut packet: Packet) {

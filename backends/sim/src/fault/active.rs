@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use verbsim_api::{Errno, Opcode, Qpn, Status};
+use verbsim_api::{Errno, Opcode, Psn, Qpn, Status};
 
 use super::recent::Recent;
-use super::{Effect, Fault, calls};
+use super::{Aim, Effect, Fault, calls};
 use crate::model::{PortId, Time};
 use crate::random::{Stream, digest};
 
@@ -58,9 +58,25 @@ pub(crate) struct Subject {
     pub opcode: Option<Opcode>,
 }
 
+/// Whether a content has come up before.
+#[derive(Clone, Copy)]
+pub(crate) enum Turn {
+    First {
+        generation: u32,
+    },
+    /// It may have, as a first.
+    Repeat,
+    /// Each time is counted.
+    Unknown,
+}
+
 #[derive(Default)]
 pub(crate) struct Faults {
     pub list: Vec<Active>,
+    /// The places in the list of those that had not ended when they were last looked at.
+    pub open: Vec<usize>,
+    /// Whether one has ever named a request.
+    pub name_requests: bool,
     /// Which kinds there are, so that each path pays one branch for the others.
     pub hit_links: bool,
     pub hit_calls: bool,
@@ -73,6 +89,8 @@ pub(crate) struct Faults {
     /// How often each content has come up. One that was forgotten starts from another number, or
     /// it would meet the same fate for ever.
     seen: Recent<u64, u64>,
+    /// For each stream, the first PSN that has not come up, and the same other number.
+    streams: Recent<u64, (Psn, u32)>,
 }
 
 impl Zone {
@@ -112,6 +130,8 @@ impl Faults {
 
     pub fn add(&mut self, fault: Fault, injected: Time, zones: [Option<Zone>; 3]) {
         let begins = injected + fault.after;
+        self.open.push(self.list.len());
+        self.name_requests |= fault.aim.names_request();
         self.list.push(Active {
             serial: self.list.len() as u64,
             zones,
@@ -141,19 +161,51 @@ impl Faults {
     }
 
     fn note_kinds(&mut self) {
-        let effects = || self.list.iter().filter(|it| !it.is_healed).map(|it| &it.fault.effect);
+        self.open.retain(|&index| !self.list[index].is_healed);
+        let effects = || self.open.iter().map(|&index| &self.list[index].fault.effect);
         // What a healed fault has held up must still not be passed.
         self.hit_links |= effects().any(Effect::is_on_links);
         self.hit_calls = effects().any(|effect| matches!(effect, Effect::FailCall(..)));
         self.hit_requests = effects().any(|effect| matches!(effect, Effect::FailRequest(_)));
     }
 
+    /// Stops looking at those that have ended, and says whether any on a link is left.
+    pub fn close_ended(&mut self, now: Time) -> bool {
+        self.open.retain(|&index| !self.list[index].has_ended(now));
+        self.open.iter().any(|&index| self.list[index].fault.effect.is_on_links())
+    }
+
+    /// Says what is known of how often a packet has come up, without remembering each. Its `stream`
+    /// is a run of packets whose PSNs rise.
+    pub fn turn_of(&mut self, stream: u64, psn: Psn) -> Turn {
+        const NEAR: u32 = 1 << 16;
+        let (next, generation) = self.streams.entry(stream, |generation| (psn, generation));
+        if psn.since(*next) >= NEAR {
+            return Turn::Repeat;
+        }
+        *next = psn.plus(1);
+        Turn::First { generation: *generation }
+    }
+
     /// Names one more occasion for the fault at `index`, which is about `content`.
     pub fn occasion(&mut self, index: usize, content: u64) -> u64 {
+        self.occasion_in(Turn::Unknown, index, content)
+    }
+
+    #[inline]
+    pub fn occasion_in(&mut self, turn: Turn, index: usize, content: u64) -> u64 {
         let content = digest([self.list[index].serial, content]);
-        let count = self.seen.entry(content, |generation| u64::from(generation) << 32);
-        *count += 1;
-        digest([content, *count])
+        let start = |generation: u32| u64::from(generation) << 32;
+        let count = match turn {
+            Turn::First { generation } => start(generation) + 1,
+            Turn::Repeat | Turn::Unknown => {
+                let earlier = u64::from(matches!(turn, Turn::Repeat));
+                let count = self.seen.entry(content, |generation| start(generation) + earlier);
+                *count += 1;
+                *count
+            }
+        };
+        digest([content, count])
     }
 
     /// Whether the fault at `index` strikes on the occasion `id`.
@@ -200,7 +252,8 @@ impl Faults {
         outcome: impl Fn(&Active) -> Option<T>,
     ) -> Option<(u64, T)> {
         let qpn = subject.qpn.unwrap_or_default().0.into();
-        (0..self.list.len()).find_map(|index| {
+        (0..self.open.len()).find_map(|place| {
+            let index = self.open[place];
             let active = &self.list[index];
             let is_open = active.is_in_force(now)
                 && active.covers_link(at, at)
@@ -259,6 +312,12 @@ impl Faults {
         let what = format!("failed {request} wr_id {wr_id} with {status}, QP {qpn}");
         self.blows.push(Blow { id, at: now, what, from: Some(at), to: None });
         Some(status)
+    }
+}
+
+impl Aim {
+    pub(crate) fn names_request(&self) -> bool {
+        self.wr_id.is_some() || self.opcode.is_some() || self.packet.is_some()
     }
 }
 

@@ -18,7 +18,7 @@ use super::{ContextId, Core, Io, Nic, Queue, check_range, check_room, check_unus
 #[derive(Clone, Copy)]
 pub(super) enum Release {
     /// Its own, and those of the unsignalled sends before it.
-    Sends(u32),
+    Sends(u64),
     Receive,
     Shared(SrqHandle),
     /// The completion belongs to the SRQ, and outlives the target QP that it names.
@@ -27,6 +27,11 @@ pub(super) enum Release {
 }
 
 impl Release {
+    /// Whether the slots are those of the QP that the completion names.
+    fn is_own(self) -> bool {
+        matches!(self, Self::Sends(_) | Self::Receive)
+    }
+
     /// Whether the completion belongs to the QP that it names.
     pub fn is_of_qp(self) -> bool {
         !matches!(self, Self::Xrc(_) | Self::Wq(_))
@@ -61,6 +66,13 @@ impl Cq {
         self.overran || !self.entries.is_empty()
     }
 
+    #[inline]
+    fn oldest(&self, count: usize) -> impl Iterator<Item = &[Entry]> {
+        let (front, back) = self.entries.as_slices();
+        let rest = count.checked_sub(front.len()).filter(|&rest| rest > 0);
+        std::iter::once(&front[..count.min(front.len())]).chain(rest.map(|rest| &back[..rest]))
+    }
+
     /// How many more entries it takes.
     pub fn room(&self) -> usize {
         if self.overran { 0 } else { (self.capacity as usize).saturating_sub(self.entries.len()) }
@@ -72,23 +84,21 @@ impl Cq {
         if self.armed.is_some() { 0 } else { self.room() }
     }
 
-    /// For each new entry.
+    /// Takes note of the last `count` entries, and wakes those that wait for any. `since_urgent` of
+    /// them follow the last that is urgent.
     #[inline]
-    pub fn count_entry(&mut self, is_urgent: bool) {
-        self.unannounced = self.unannounced.saturating_add(1);
-        self.since_urgent = if is_urgent {
-            Some(0)
-        } else {
-            self.since_urgent.map(|newer| newer.saturating_add(1))
-        };
-    }
-
-    /// Wakes those that wait for it, if it had no entries `before` and has some now.
-    #[inline]
-    pub fn tell_if_first(&self, io: &mut Io, (nic, handle): (u32, CqHandle), before: usize) {
-        if before == 0 && !self.entries.is_empty() {
+    pub fn count_entries(
+        &mut self,
+        io: &mut Io,
+        (nic, handle): (u32, CqHandle),
+        count: usize,
+        since_urgent: Option<usize>,
+    ) {
+        if self.entries.len() == count {
             io.ready.push((nic, Queue::Cq(handle)));
         }
+        self.unannounced = self.unannounced.saturating_add(count);
+        self.since_urgent = since_urgent.or(self.since_urgent.map(|it| it.saturating_add(count)));
     }
 
     /// Whether it still holds an unannounced entry of the kind that `arm` waits for.
@@ -149,7 +159,6 @@ impl Core {
         let cq = &mut self.cqs[handle];
         let has_room = cq.room() > 0;
         let has_failed = entry.completion.status() != Status::SUCCESS;
-        // It is looked at where it is to stay, so that it is written once.
         let entry = cq.entries.push_back_mut(entry);
         if has_failed || io.journal.is_some() {
             tell_observers(io, (self.id, queue, handle), &entry.completion, has_room);
@@ -159,8 +168,7 @@ impl Core {
             return false;
         }
         let urgent = solicited || has_failed;
-        cq.tell_if_first(io, (self.id, handle), cq.entries.len() - 1);
-        cq.count_entry(urgent);
+        cq.count_entries(io, (self.id, handle), 1, urgent.then_some(0));
         if cq.armed.is_some_and(|arm| arm == Arm::Any || urgent) {
             self.notify(io, handle);
         }
@@ -297,41 +305,48 @@ impl Nic {
     }
 
     /// An overrun CQ gives up what it holds, and then an error.
+    #[inline]
     pub fn poll_cq(
         &mut self,
         io: &mut Io,
         handle: CqHandle,
         max: usize,
-        each: &mut dyn FnMut(Completion),
+        into: &mut impl Extend<Completion>,
     ) -> Result<usize> {
         let cq = self.core.cqs.get(handle)?;
         if cq.overran && cq.entries.is_empty() {
             return Err(Refusal::CqOverran { capacity: cq.capacity }.into());
         }
         let count = max.min(cq.entries.len());
-        if count == 0 {
-            return Ok(0);
+        if count > 0 {
+            for entries in cq.oldest(count) {
+                into.extend(entries.iter().map(|entry| entry.completion.clone()));
+            }
+            self.remove_polled(io, handle, count);
         }
-        let (mut shared, mut entries) = (0, cq.entries.range(..count).peekable());
-        while let Some(qpn) = entries.peek().map(|entry| entry.completion.qpn()) {
-            let mut qp = self.qps.get_mut(&qpn);
-            while let Some(entry) = entries.next_if(|entry| entry.completion.qpn() == qpn) {
-                let Entry { completion, release } = entry;
-                shared += usize::from(!matches!(release, Release::Sends(_) | Release::Receive));
-                io.note(self.core.id, || Fact::Polled {
-                    cq: handle,
-                    completion: completion.clone(),
-                });
-                match &mut qp {
-                    Some(qp) => qp.note_polled(io, &self.core, entry),
-                    None => io.note_polled(&self.core, None, completion),
+        Ok(count)
+    }
+
+    fn remove_polled(&mut self, io: &mut Io, handle: CqHandle, count: usize) {
+        let (core, mut has_shared) = (&self.core, false);
+        for entries in core.cqs[handle].oldest(count) {
+            for entries in entries.chunk_by(|a, b| a.completion.qpn() == b.completion.qpn()) {
+                let completions = entries.iter().map(|entry| &entry.completion);
+                if io.is_recorded {
+                    for completion in completions.clone().cloned() {
+                        io.note(core.id, || Fact::Polled { cq: handle, completion });
+                    }
+                }
+                has_shared |= entries.iter().any(|entry| !entry.release.is_own());
+                match self.qps.get_mut(&entries[0].completion.qpn()) {
+                    Some(qp) => qp.note_polled(io, core, entries),
+                    None => io.note_polled(core, None, completions),
                 }
             }
         }
-        for index in (0..count).take_while(|_| shared > 0) {
+        for index in 0..if has_shared { count } else { 0 } {
             self.core.release(self.core.cqs[handle].entries[index].release);
         }
-        self.core.cqs[handle].entries.drain(..count).for_each(|entry| each(entry.completion));
-        Ok(count)
+        self.core.cqs[handle].entries.drain(..count);
     }
 }

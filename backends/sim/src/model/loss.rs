@@ -63,9 +63,11 @@ impl Remains {
         self.completions.get(&cq).is_some_and(|entries| !entries.is_empty())
     }
 
-    pub fn poll(&mut self, cq: CqHandle, max: usize, each: &mut dyn FnMut(Completion)) -> usize {
+    pub fn poll(&mut self, cq: CqHandle, max: usize, into: &mut impl Extend<Completion>) -> usize {
         let Some(entries) = self.completions.get_mut(&cq) else { return 0 };
-        entries.drain(..max.min(entries.len())).map(each).count()
+        let count = max.min(entries.len());
+        into.extend(entries.drain(..count));
+        count
     }
 
     /// Takes requests that no device will look at, while they fit.

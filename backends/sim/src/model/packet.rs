@@ -226,6 +226,29 @@ impl Packet {
         })
     }
 
+    /// Adds an ACK to this one, or to this train of them, if it is the next of the same connection.
+    #[inline]
+    pub fn couple_ack(&mut self, next: &Self) -> bool {
+        let coupled = match (&self.body, &next.body) {
+            (Body::Response(Response::Ack), Body::Response(Response::Ack)) => 1,
+            (&Body::Response(Response::Acks { coupled }), Body::Response(Response::Ack))
+                if coupled < u8::MAX =>
+            {
+                coupled + 1
+            }
+            _ => return false,
+        };
+        let is_next = (self.psn.plus(1), self.msn.wrapping_add(1)) == (next.psn, next.msn)
+            && (self.origin, self.dest_qpn, self.route.from)
+                == (next.origin, next.dest_qpn, next.route.from)
+            && (self.connection.is_none() && next.connection.is_none());
+        if is_next {
+            (self.psn, self.msn) = (next.psn, next.msn);
+            self.body = Body::Response(Response::Acks { coupled });
+        }
+        is_next
+    }
+
     /// Takes the first ACK off a train of them.
     pub fn uncouple_first_ack(&mut self) -> Option<Self> {
         let first = self.uncoupled().next();
@@ -293,7 +316,7 @@ pub(crate) struct Position {
     pub first: bool,
     pub last: bool,
     /// In a train, how many more middle packets it stands for.
-    pub coupled: u8,
+    pub coupled: u16,
 }
 
 impl Position {

@@ -229,12 +229,8 @@ impl Bench {
 
     fn completions(&mut self) -> Vec<(u64, Status)> {
         let mut all = Vec::new();
-        self.nic
-            .poll_cq(&mut self.io, self.cq, 16, &mut |completion| {
-                all.push((completion.wr_id(), completion.status()))
-            })
-            .unwrap();
-        all
+        self.nic.poll_cq(&mut self.io, self.cq, 16, &mut all).unwrap();
+        all.iter().map(|completion| (completion.wr_id(), completion.status())).collect()
     }
 
     fn write_of(&self, len: usize) -> Operation {

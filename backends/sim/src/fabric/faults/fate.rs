@@ -7,8 +7,8 @@ use verbsim_api::Qpn;
 
 use crate::fabric::world::World;
 use crate::fault::Effect;
-use crate::fault::active::{Active, Blow, Subject};
-use crate::model::{PortId, Why};
+use crate::fault::active::{Active, Blow, Subject, Turn};
+use crate::model::{Nic, PortId, Why};
 use crate::random::digest;
 
 /// A packet that is reordered waits from once to thrice this long. Between processes, less would
@@ -30,8 +30,9 @@ pub(super) struct Crossing<'a> {
     /// What tells it from others on the link. Ids that programs choose may be addresses, so they
     /// are no part of it.
     pub content: u64,
-    pub len: u32,
-    pub words: &'a dyn Fn() -> String,
+    pub turn: Turn,
+    pub len: &'a dyn Fn() -> u32,
+    pub words: &'a dyn Fn(&[Nic]) -> String,
 }
 
 /// What keeps its order on a link: one QP's packets, or the messages of rdma_cm.
@@ -80,7 +81,6 @@ impl Crossing<'_> {
 
     fn is_target_of(&self, active: &Active) -> bool {
         let aim = &active.fault.aim;
-        let names_request = aim.wr_id.is_some() || aim.opcode.is_some() || aim.packet.is_some();
         let is_named = |name: &str| {
             self.cm.is_some_and(|own| [own, "any"].iter().any(|it| it.eq_ignore_ascii_case(name)))
         };
@@ -88,7 +88,7 @@ impl Crossing<'_> {
             && active.covers_link(self.from, self.to)
             && active.is_aimed_at(self.subject)
             && (aim.packet.is_none() || aim.packet == self.number)
-            && (aim.replies == self.is_reply || !(aim.replies || names_request))
+            && (aim.replies == self.is_reply || !(aim.replies || aim.names_request()))
             && aim.cm.as_deref().is_none_or(is_named)
     }
 }
@@ -96,7 +96,8 @@ impl Crossing<'_> {
 impl World {
     pub(super) fn fate_of(&mut self, crossing: &Crossing<'_>) -> Fate {
         let (mut fate, now) = (Fate::default(), self.io.now);
-        for index in 0..self.io.faults.list.len() {
+        for place in 0..self.io.faults.open.len() {
+            let index = self.io.faults.open[place];
             let active = &self.io.faults.list[index];
             if !active.is_in_force(now) || !crossing.is_target_of(active) {
                 continue;
@@ -114,6 +115,7 @@ impl World {
         fate
     }
 
+    #[inline(never)]
     fn apply_steady(&mut self, index: usize, crossing: &Crossing<'_>, fate: &mut Fate) {
         let now = self.io.now;
         match self.io.faults.list[index].fault.effect {
@@ -121,7 +123,8 @@ impl World {
                 fate.lateness.in_order = fate.lateness.in_order.saturating_add(extra);
             }
             Effect::Bandwidth(rate) => {
-                let takes = Duration::from_nanos((u64::from(crossing.len) * 8_000_000_000) / rate);
+                let takes =
+                    Duration::from_nanos((u64::from((crossing.len)()) * 8_000_000_000) / rate);
                 let free_at = self.links.late.free_at.entry((index, crossing.from, crossing.to));
                 let free_at = free_at.or_insert(now);
                 *free_at = now.max(*free_at) + takes;
@@ -139,13 +142,23 @@ impl World {
         let port = |at: PortId| u64::from(at.nic) << 8 | u64::from(at.port);
         let qpn = crossing.subject.qpn.unwrap_or_default().0.into();
         // A sending counts even if another fault has taken it, so that its id does not depend on that.
-        let id = faults.occasion(index, digest([port(from), port(to), qpn, crossing.content]));
+        let id = faults.occasion_in(
+            crossing.turn,
+            index,
+            digest([port(from), port(to), qpn, crossing.content]),
+        );
         if fate.loss.is_some() || !faults.strikes(index, id) {
             return;
         }
+        self.strike(index, id, crossing, fate);
+    }
+
+    #[cold]
+    fn strike(&mut self, index: usize, id: u64, crossing: &Crossing<'_>, fate: &mut Fate) {
+        let (faults, from, to) = (&mut self.io.faults, crossing.from, crossing.to);
         let up_to =
             |most: Duration| Duration::from_nanos(faults.amount(id, most.as_nanos() as u64));
-        let (words, lateness) = ((crossing.words)(), &mut fate.lateness);
+        let (words, lateness) = ((crossing.words)(&self.nics), &mut fate.lateness);
         let what = match faults.list[index].fault.effect {
             Effect::Duplicate => {
                 lateness.copy = Some(up_to(COPY_SPREAD));

@@ -158,7 +158,9 @@ impl World {
     }
 
     fn postpone(&mut self, alarm: Alarm) -> bool {
-        let late = &mut self.links.late;
+        let (late, has_faults) = (&mut self.links.late, self.io.faults.close_ended(self.io.now));
+        // Nothing may pass what is still held up, and another process may hold up more.
+        self.io.faults.hit_links = has_faults || !late.queue.is_empty() || self.remote.is_some();
         late.ringing = Some((alarm.nic, alarm.qpn, alarm.timer));
         let timer = if alarm.timer == Timer::Retry { Timer::Doorbell } else { alarm.timer };
         let Some(&(left_at, backlog)) = late.busy.get(&(alarm.nic, alarm.qpn, timer)) else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::fate::{Crossing, Fate, Loss};
 use super::late::Cargo;
 use crate::fabric::world::World;
-use crate::fault::active::Subject;
+use crate::fault::active::{Subject, Turn};
 use crate::model::cm::{DELAY, Message};
 use crate::model::ethernet::{self, Frame, Headers};
 use crate::model::{PortId, Timer, Why, Work};
@@ -31,8 +31,9 @@ impl World {
             cm: None,
             // A QP sends no frame twice, so counting them names them.
             content: 0,
-            len: frame.wire_len(),
-            words: &|| format!("frame {} of {opcode} wr_id {wr_id}, QP {qpn}", index + 1),
+            turn: Turn::Unknown,
+            len: &|| frame.wire_len(),
+            words: &|_| format!("frame {} of {opcode} wr_id {wr_id}, QP {qpn}", index + 1),
         };
         let Fate { loss, lateness, backlog } = self.fate_of(&crossing);
         self.note_backlog((frame.from.nic, qpn, Timer::Doorbell), backlog);
@@ -64,8 +65,9 @@ impl World {
             is_reply: false,
             cm: Some(message.kind()),
             content: message.content(),
-            len: MESSAGE_LEN,
-            words: &|| format!("rdma_cm's {}", message.kind()),
+            turn: Turn::Unknown,
+            len: &|| MESSAGE_LEN,
+            words: &|_| format!("rdma_cm's {}", message.kind()),
         };
         let Fate { loss, lateness, .. } = self.fate_of(&crossing);
         if matches!(loss, Some(Loss::Corrupted)) {

@@ -9,7 +9,7 @@ use super::late::Cargo;
 use crate::fabric::world::World;
 use crate::fault::active::Subject;
 use crate::model::memory::{Data, append_bytes};
-use crate::model::{Body, LATENCY, Packet, PortId, Response, Timer, Why, Work};
+use crate::model::{Body, LATENCY, Nic, Packet, PortId, Response, Timer, Why, Work};
 use crate::random::digest;
 
 /// A reply's name, and a number for its kind. Requests are of kind 0.
@@ -55,21 +55,43 @@ fn describe(packet: &Packet, work: Option<Work>) -> String {
 }
 
 impl World {
-    /// Takes a packet that has left its port.
-    pub fn cross_faulty_link(&mut self, packet: &mut Packet) {
-        // A multicast crosses a link to each member.
-        let to = self.network.destination(packet).ok().filter(|_| packet.route.group().is_none());
-        let Some(to) = to else { return self.cross_link(packet) };
-        let (flow, Fate { loss, lateness, .. }) = self.fate_of_packet(packet, to);
-        if loss.is_none() && self.is_on_time(flow, lateness) {
-            return self.cross_link(packet);
+    /// Takes the first of `run`, which has left its port, and perhaps more. Says how many.
+    pub fn cross_faulty_links(&mut self, run: &mut [Packet]) -> usize {
+        // Unless something looks on, those that are spared are judged first, and then go on together.
+        let is_watched =
+            self.recorder.is_some() || self.remote.is_some() || self.io.faults.hit_requests;
+        let (mut spared, mut struck) = (0, None);
+        while struck.is_none()
+            && let Some(packet) = run.get(spared)
+            && (spared == 0 || !is_watched && self.check_leaving(packet).is_ok())
+        {
+            // A multicast crosses a link to each member.
+            let to =
+                self.network.destination(packet).ok().filter(|_| packet.route.group().is_none());
+            match to.map(|to| (to, self.fate_of_packet(packet, to))) {
+                Some((to, (flow, fate)))
+                    if fate.loss.is_some() || !self.is_on_time(flow, fate.lateness) =>
+                {
+                    struck = Some((to, flow, fate));
+                }
+                None if spared > 0 => break,
+                None => return self.cross_link(&mut run[..1]),
+                Some(_) => spared += 1,
+            }
         }
+        let mut done = 0;
+        while done < spared {
+            done += self.cross_link(&mut run[done..spared]);
+        }
+        let Some((to, flow, Fate { loss, lateness, .. })) = struck else { return spared };
+        let packet = &run[spared];
         self.count_packet(packet, loss.is_none());
         match loss {
             Some(loss) => self.lose_packet(packet, to, loss.into()),
             None if self.export_late_packet(packet, lateness) => {}
             None => self.keep_packet(packet.clone(), (flow, lateness), Cargo::Packet),
         }
+        spared + 1
     }
 
     /// Takes a packet from another process, whose faults have made it this late.
@@ -146,6 +168,11 @@ impl World {
 
     /// The request that a packet is part of, or answers. It must see each request.
     fn work_of(&mut self, packet: &Packet) -> Option<Work> {
+        // For the words of a strike alone, it is enough to ask the requester.
+        if !self.io.faults.name_requests && self.remote.is_none() {
+            let Body::Request(request) = &packet.body else { return None };
+            return Some(request.work);
+        }
         let (works, exchange) = (&mut self.links.late.works, exchange_of(packet, 0));
         if let Body::Request(request) = &packet.body {
             works.insert(exchange, request.work);
@@ -158,6 +185,7 @@ impl World {
         Some(work)
     }
 
+    #[inline]
     fn fate_of_packet(&mut self, packet: &Packet, to: PortId) -> (Flow, Fate) {
         let (work, origin) = (self.work_of(packet), packet.origin);
         let (kind, sender) = match &packet.body {
@@ -168,7 +196,11 @@ impl World {
                 (kind_of(reply).1, sender)
             }
         };
+        let requester = u64::from(origin.nic) << 32 | u64::from(origin.qpn.0);
+        let stream = digest([requester, serial_of(packet) << 8 | kind]);
+        let asked = |nics: &[Nic]| nics[origin.nic as usize].work_at(origin, packet.psn);
         let crossing = Crossing {
+            turn: self.io.faults.turn_of(stream, packet.psn),
             from: packet.route.from,
             to,
             subject: Subject {
@@ -180,8 +212,8 @@ impl World {
             is_reply: packet.is_response(),
             cm: None,
             content: digest([serial_of(packet), kind << 32 | u64::from(packet.psn.get())]),
-            len: packet.wire_len(),
-            words: &|| describe(packet, work),
+            len: &|| packet.wire_len(),
+            words: &|nics| describe(packet, work.or_else(|| asked(nics))),
         };
         let fate = self.fate_of(&crossing);
         if let Some(sender) = sender {

@@ -7,11 +7,11 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 
 use rustc_hash::FxHashMap;
-use verbsim_api::{Grh, Lkey, PostError, QpState, QpType, Recv, Sge, SrqHandle, WqHandle};
+use verbsim_api::{Access, Grh, Lkey, PostError, QpState, QpType, Recv, Sge, SrqHandle, WqHandle};
 
 use super::{FindingKind, Severity};
 use crate::model::journal::WorkQueue;
-use crate::model::memory::{Key, Scope, Span};
+use crate::model::memory::{Grant, Key, Scope, Span};
 use crate::model::receive::RecvQueue;
 use crate::model::{Core, Io, Nic, Why};
 
@@ -82,6 +82,7 @@ impl Receives {
 
 impl Nic {
     /// A queue whose receives a message can still take, and who presents their keys.
+    #[inline]
     fn live_queue(&self, queue: WorkQueue) -> Option<(&RecvQueue, Scope)> {
         match queue {
             WorkQueue::Receive(qpn) => self
@@ -122,13 +123,19 @@ impl Nic {
             (all.posted - posted.len() as u64, all.posted - all.waiting.len() as u64);
         let is_datagram =
             matches!(queue, WorkQueue::Receive(qpn) if self.qps[&qpn].qp_type == QpType::UD);
+        let mut grant: Option<Grant> = None;
         for (ordinal, receive) in (first..).zip(posted) {
             let mut header = scratch_header((queue, is_datagram), receive);
             let mut has_reported = false;
             for &sge in receive.sges.iter() {
                 let skip = header.min(sge.len);
                 header -= skip;
-                let Some(span) = self.core.keys.lent(scope, sge, skip) else { continue };
+                if grant.as_ref().is_none_or(|grant| grant.key != sge.lkey.0) {
+                    grant = self.core.keys.grant(sge.lkey.0, scope, Access::empty());
+                }
+                let range = (sge.addr.saturating_add(skip.into()), sge.len - skip);
+                let span = grant.as_ref().and_then(|grant| grant.span(range));
+                let Some(span) = span.filter(|span| span.len > 0) else { continue };
                 let loan =
                     Loan { end: span.start + span.len, queue, ordinal, wr_id: receive.wr_id, sge };
                 // Mostly a buffer comes back to its queue once its last message has been taken.
@@ -138,24 +145,14 @@ impl Nic {
                     *old = loan;
                     continue;
                 }
-                let Some((other, bytes)) = self.lend(span, loan) else { continue };
-                if !std::mem::replace(&mut has_reported, true) {
-                    io.find(
-                        (Severity::Warning, FindingKind::OverlappingReceives),
-                        (self.core.id, subject_of(queue)),
-                        format_args!(
-                            "{loan} shares {bytes} of its bytes with {other}, which is still posted; one \
-                             message can overwrite the other"
-                        ),
-                    );
-                }
+                self.lend(io, span, loan, &mut has_reported);
             }
         }
-        self.sweep_loans();
     }
 
-    /// Enters a loan. Gives another receive that has some of the same bytes, and how many.
-    fn lend(&mut self, span: Span, loan: Loan) -> Option<(Loan, usize)> {
+    /// Enters a loan, and reports another receive that has some of the same bytes, unless one has been.
+    #[inline(never)]
+    fn lend(&mut self, io: &mut Io, span: Span, loan: Loan, has_reported: &mut bool) {
         let mut clash = None;
         while let Some((start, other)) =
             self.core.checks.receives.take_last_within(span.start, loan.end)
@@ -168,7 +165,17 @@ impl Nic {
         }
         self.core.checks.receives.starts.insert(span.start);
         self.core.checks.receives.loans.insert(span.start, loan);
-        clash
+        self.sweep_loans();
+        if let Some((other, bytes)) = clash.filter(|_| !std::mem::replace(has_reported, true)) {
+            io.find(
+                (Severity::Warning, FindingKind::OverlappingReceives),
+                (self.core.id, subject_of(loan.queue)),
+                format_args!(
+                    "{loan} shares {bytes} of its bytes with {other}, which is still posted; one \
+                     message can overwrite the other"
+                ),
+            );
+        }
     }
 
     fn sweep_loans(&mut self) {

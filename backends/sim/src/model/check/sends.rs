@@ -30,10 +30,13 @@ pub(super) struct Sends {
 
 impl Io {
     #[inline(always)]
-    pub(in crate::model) fn watch_send(&mut self, core: &Core, request: Posted) -> WatchId {
-        let is_hashed = request.has_source && self.checker.digests.hashing != Hashing::Off;
+    pub(in crate::model) fn watch_send(
+        &mut self,
+        core: &Core,
+        request: impl FnOnce() -> Posted,
+    ) -> WatchId {
         let id = self.checker.sends.watches.insert(core.id, request);
-        if is_hashed {
+        if self.checker.digests.hashing != Hashing::Off {
             self.hash_buffer(core, id);
         }
         id
@@ -142,27 +145,31 @@ impl Io {
         }
     }
 
-    /// The program takes a completion, of a QP with these `unpolled` if that is still there.
-    #[inline(always)]
-    pub(in crate::model) fn note_polled(
+    /// The program takes completions of one QP, which has these `unpolled` if it is still there.
+    #[inline]
+    pub(in crate::model) fn note_polled<'a>(
         &mut self,
         core: &Core,
         unpolled: Option<&mut Unpolled>,
-        completion: &Completion,
+        completions: impl Iterator<Item = &'a Completion>,
     ) {
-        let sent = completion.succeeded_as().filter(|opcode| !opcode.is_recv());
-        if let (Some(_), Some(Unpolled(unpolled))) = (sent, unpolled) {
-            while let Some((id, is_signaled)) = unpolled.pop_front() {
-                self.release(core, id);
-                if is_signaled {
-                    break;
-                }
-            }
-            self.checker.sends.spares.reclaim(unpolled);
+        let (mut signaled, mut has_heard) = (0, false);
+        for opcode in completions.map(Completion::succeeded_as) {
+            let sent = opcode.filter(|opcode| !opcode.is_recv());
+            signaled += usize::from(sent.is_some());
+            has_heard |= sent.is_none_or(|opcode| {
+                matches!(opcode, WcOpcode::RDMA_READ | WcOpcode::COMP_SWAP | WcOpcode::FETCH_ADD)
+            });
         }
-        self.checker.sends.has_heard |= sent.is_none_or(|opcode| {
-            matches!(opcode, WcOpcode::RDMA_READ | WcOpcode::COMP_SWAP | WcOpcode::FETCH_ADD)
-        });
+        self.checker.sends.has_heard |= has_heard;
+        let Some(Unpolled(unpolled)) = unpolled.filter(|_| signaled > 0) else { return };
+        while signaled > 0
+            && let Some((id, is_signaled)) = unpolled.pop_front()
+        {
+            self.release(core, id);
+            signaled -= usize::from(is_signaled);
+        }
+        self.checker.sends.spares.reclaim(unpolled);
     }
 
     /// What a poll shows may concern any device's requests.

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use slab::Slab;
 use verbsim_api::{Access, AhHandle, MwHandle, Opcode, Qpn, SgList};
 
 use super::FindingKind;
@@ -18,11 +17,13 @@ use crate::model::spares::is_oversized;
 const SLACK: usize = 256;
 
 /// A request's number in the order of posting, and then its place among the watches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct WatchId(pub(super) u64);
 
 impl WatchId {
     pub const NONE: Self = Self(0);
+    /// Equal to no request's.
+    const REMOVED: Self = Self(1);
 
     fn place(self) -> usize {
         self.0 as u32 as usize
@@ -56,14 +57,19 @@ impl Used {
 }
 
 /// What a request names beside its entries.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) enum Named {
+    #[default]
     Nothing,
     Ah(AhHandle),
-    Bind { window: MwHandle, region: u32 },
+    Bind {
+        window: MwHandle,
+        region: u32,
+    },
 }
 
 /// A request, as the checker knows it.
+#[derive(Default)]
 pub(crate) struct Posted {
     pub scope: Scope,
     pub wr_id: u64,
@@ -108,6 +114,7 @@ impl Posted {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Watch {
     pub id: WatchId,
     pub nic: u32,
@@ -137,7 +144,9 @@ impl Watch {
 #[derive(Default)]
 pub(super) struct Watches {
     posted: u32,
-    all: Slab<Watch>,
+    /// Those that have been removed stay where they are, with no id, until they are overwritten.
+    all: Vec<Watch>,
+    free: Vec<u32>,
     users: Users,
     /// Those that a peer may have got whole, and some that have been removed since.
     sent: Vec<WatchId>,
@@ -153,23 +162,23 @@ impl Watches {
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, nic: u32, request: Posted) -> WatchId {
-        request.for_each_use(|used| self.users.add((nic, used), 1));
+    pub fn insert(&mut self, nic: u32, request: impl FnOnce() -> Posted) -> WatchId {
+        let place = self.free.pop().unwrap_or_else(|| self.grow());
         self.posted = self.posted.checked_add(1).unwrap_or(1);
-        let entry = self.all.vacant_entry();
-        let id = WatchId(u64::from(self.posted) << 32 | entry.key() as u64);
-        let (buffer, is_sent, is_done, is_answered, orphaned_by) = Default::default();
-        entry.insert(Watch {
-            id,
-            nic,
-            request,
-            buffer,
-            is_sent,
-            is_done,
-            is_answered,
-            orphaned_by,
-        });
-        id
+        let watch = &mut self.all[place as usize];
+        (watch.id, watch.nic) = (WatchId(u64::from(self.posted) << 32 | u64::from(place)), nic);
+        (watch.is_sent, watch.is_done, watch.is_answered, watch.orphaned_by) = Default::default();
+        // This frees the entries of the request that was here, before any of the new one is made.
+        watch.request.sges = SgList::empty();
+        watch.request = request();
+        watch.request.for_each_use(|used| self.users.add((nic, used), 1));
+        watch.id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        self.all.push(Watch::default());
+        self.all.len() as u32 - 1
     }
 
     #[inline(always)]
@@ -179,10 +188,16 @@ impl Watches {
         if watch.buffer.is_some() {
             self.forget_buffer(id);
         }
-        self.all.remove(id.place());
-        if self.all.is_empty() && is_oversized::<Watch>(self.all.capacity()) {
-            (self.all, self.sent) = Default::default();
+        self.all[id.place()].id = WatchId::REMOVED;
+        self.free.push(id.place() as u32);
+        if self.free.len() == self.all.len() && is_oversized::<Watch>(self.all.len()) {
+            self.shrink();
         }
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        (self.all, self.free, self.sent) = Default::default();
     }
 
     pub fn set_buffer(&mut self, id: WatchId, (spans, digest): (Spans, Digest)) {
@@ -241,10 +256,10 @@ impl Watches {
     /// The watches on a device that use an object. It looks at all, unless none does.
     pub fn users_of(&mut self, nic: u32, object: Used) -> impl Iterator<Item = &mut Watch> {
         let count = self.users.count((nic, object));
-        let users = self.all.iter_mut().map(|(_, watch)| watch).filter(move |watch| {
+        let users = self.all.iter_mut().filter(move |watch| {
             let mut uses_it = false;
             watch.request.for_each_use(|used| uses_it |= used == object);
-            uses_it && watch.nic == nic
+            uses_it && watch.nic == nic && watch.id != WatchId::REMOVED
         });
         users.take(count)
     }

@@ -38,11 +38,29 @@ impl fmt::Display for Key {
 }
 
 /// Who presents a key.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Scope {
     /// A true protection domain, not a parent. An XRC target has none of its own.
     pub domain: Option<PdHandle>,
     pub qpn: Qpn,
+}
+
+/// A region whose key has been checked. It holds only while the device's keys are borrowed.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    pub key: u32,
+    pub right: Access,
+    iova: u64,
+    pub memory: Span,
+}
+
+impl Grant {
+    #[inline(always)]
+    pub fn span(&self, (addr, len): (u64, u32)) -> Option<Span> {
+        let offset = addr.checked_sub(self.iova)?;
+        (offset.checked_add(len.into())? <= self.memory.len as u64)
+            .then(|| self.memory.part(offset as usize, len as usize))
+    }
 }
 
 pub(crate) struct Keys {
@@ -146,26 +164,16 @@ impl Keys {
     /// What [`resolve`](Self::resolve) gives for a region that allows it. Unlike a refusal, that fits
     /// in registers.
     #[inline(always)]
-    pub fn granted(
-        &self,
-        key: u32,
-        scope: Scope,
-        (addr, len): (u64, u32),
-        right: Access,
-    ) -> Option<Span> {
-        let region = self.region(key)?;
-        let (offset, memory) = (addr.checked_sub(region.iova)?, region.memory);
-        let is_allowed = (Some(region.domain) == scope.domain && region.access.contains(right))
-            && (offset.checked_add(len.into())? <= memory.len as u64
-                && memory.backing != Backing::Void);
-        is_allowed.then(|| memory.part(offset as usize, len as usize))
+    fn granted(&self, key: u32, scope: Scope, range: (u64, u32), right: Access) -> Option<Span> {
+        self.grant(key, scope, right)?.span(range)
     }
 
-    /// The memory that an entry of a receive names, from byte `skip` on, if it names any.
+    /// All that a key allows, if it is that of a region with memory.
     #[inline(always)]
-    pub fn lent(&self, scope: Scope, sge: Sge, skip: u32) -> Option<Span> {
-        let range = (sge.addr.saturating_add(skip.into()), sge.len - skip);
-        self.granted(sge.lkey.0, scope, range, Access::empty()).filter(|span| span.len > 0)
+    pub fn grant(&self, key: u32, scope: Scope, right: Access) -> Option<Grant> {
+        let &Region { domain, access, iova, memory, .. } = self.region(key)?;
+        (Some(domain) == scope.domain && access.contains(right) && memory.backing != Backing::Void)
+            .then_some(Grant { key, right, iova, memory })
     }
 
     fn resolve(

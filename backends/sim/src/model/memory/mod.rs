@@ -14,7 +14,7 @@ use verbsim_api::Result;
 
 pub(super) use device::DeviceMemory;
 pub use host::{Hold, HostMemory, Mapping, Unmapped};
-pub(super) use keys::{Key, Keys, Scope};
+pub(super) use keys::{Grant, Key, Keys, Scope};
 pub(super) use window::BindRequest;
 
 /// The host's name for the pages that it pinned for one registration.

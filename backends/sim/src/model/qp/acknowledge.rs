@@ -5,7 +5,7 @@ use verbsim_api::{Access, EventKind, OdpOps, Opcode, Psn, QpState, QpType, Statu
 use super::local::{Denied, Usage};
 use super::post::{Buffer, Wqe};
 use super::transmit::{Halt, Pause, Requester};
-use super::{Engine, Timer};
+use super::{Engine, Stride, Timer};
 use crate::model::Counter;
 use crate::model::cause::{Count, Why};
 use crate::model::memory::{Data, Spans, place_bytes};
@@ -198,7 +198,8 @@ impl Engine<'_> {
 
     pub(super) fn restart_ack_timer(&mut self) {
         if let Some(timeout) = ack_timeout(self.qp.attr.timeout) {
-            self.start_timer(Timer::Retry, timeout + self.io.patience());
+            let patience = self.io.patience() + self.silence_of_a_stride();
+            self.start_timer(Timer::Retry, timeout + patience);
         }
     }
 
@@ -260,6 +261,7 @@ impl Engine<'_> {
         let requester = &mut self.qp.lane.requester;
         (requester.cursor, requester.next_psn) = (0, requester.unacked);
         requester.is_retrying = true;
+        requester.stride = Stride::default();
         requester.pause = None;
         requester.dropped = None;
         self.qp.lane.timers.cancel(Timer::Retry);

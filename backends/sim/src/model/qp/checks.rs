@@ -11,7 +11,7 @@ use crate::model::check::{Ends, FindingKind, Named, Posted, Severity, Terms};
 use crate::model::memory::{Scope, Span};
 use crate::model::packet::{Body, Operation, Packet, Request};
 use crate::model::receive::RecvQueue;
-use crate::model::{ContextId, Core, Io, Nic, Time};
+use crate::model::{ContextId, Nic, Time};
 
 /// How many requests back a missing fence is looked for.
 const FENCE_HORIZON: usize = 64;
@@ -50,7 +50,9 @@ impl Engine<'_> {
         }
         let scope = self.scope();
         let Some(wqe) = self.qp.lane.wqes.back_mut() else { return };
-        wqe.watch(self.io, self.core, scope);
+        if let Some(request) = describe(wqe, scope) {
+            wqe.watch = self.io.watch_send(self.core, || request);
+        }
         let (is_fetch, lane) = (wqe.is_fetch(), &mut self.qp.lane);
         if is_fetch {
             lane.last_fetch = lane.ended + lane.wqes.len() as u64;
@@ -179,16 +181,6 @@ fn sges_of(wqe: &Wqe) -> &[Sge] {
 fn overlap(one: &Sge, other: &Sge) -> bool {
     let end = |sge: &Sge| sge.addr.saturating_add(sge.len.into());
     one.lkey == other.lkey && one.addr.max(other.addr) < end(one).min(end(other))
-}
-
-impl Wqe {
-    /// Has the checker watch what it borrows.
-    #[inline(always)]
-    pub(super) fn watch(&mut self, io: &mut Io, core: &Core, scope: Scope) {
-        if let Some(request) = describe(self, scope) {
-            self.watch = io.watch_send(core, request);
-        }
-    }
 }
 
 /// `None` if it borrows nothing.

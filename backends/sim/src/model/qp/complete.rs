@@ -26,11 +26,15 @@ pub(super) struct Ended {
 }
 
 impl Qp {
-    /// The program takes a completion that names this QP.
-    #[inline(always)]
-    pub fn note_polled(&mut self, io: &mut Io, core: &Core, entry: &Entry) {
-        self.release(entry.release);
-        io.note_polled(core, Some(&mut self.unpolled_sends), &entry.completion);
+    /// The program takes completions that name this QP.
+    #[inline]
+    pub fn note_polled(&mut self, io: &mut Io, core: &Core, entries: &[Entry]) {
+        entries.iter().for_each(|entry| self.release(entry.release));
+        io.note_polled(
+            core,
+            Some(&mut self.unpolled_sends),
+            entries.iter().map(|it| &it.completion),
+        );
     }
 
     /// Gives back its own slots of a completion that has left its CQ.
@@ -38,7 +42,7 @@ impl Qp {
     fn release(&mut self, release: Release) {
         self.unpolled -= u32::from(release.is_of_qp());
         match release {
-            Release::Sends(count) => self.slots.occupied -= count,
+            Release::Sends(count) => self.slots.occupied -= count as u32,
             Release::Receive => self.rq.occupied -= 1,
             _ => {}
         }

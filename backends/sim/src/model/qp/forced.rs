@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use verbsim_api::{Opcode, Status};
+use verbsim_api::{Opcode, Psn, Status};
 
 use super::Engine;
 use super::execute::{Fault, Stop};
 use super::transmit::Failure;
 use crate::model::packet::Nak;
-use crate::model::{Alarm, Nic, PortId, Why, time};
+use crate::model::{Alarm, Nic, Origin, PortId, Why, Work, time};
 
 /// What the faults have said of a send request. They are asked once, however often it is held up.
 #[derive(Clone, Copy, Default)]
@@ -31,6 +31,15 @@ impl Nic {
     pub fn ack_timeout_of(&self, alarm: Alarm) -> Duration {
         let timeout = self.qps.get(&alarm.qpn).and_then(|qp| time::ack_timeout(qp.attr.timeout));
         timeout.unwrap_or_default()
+    }
+
+    /// The request that has `psn`, if it has not ended.
+    pub fn work_at(&self, Origin { qpn, lane, .. }: Origin, psn: Psn) -> Option<Work> {
+        let lane = self.qps.get(&qpn)?.find_lane(lane)?;
+        let mut started = lane.wqes.iter().take(lane.requester.started);
+        let wqe = started.find(|wqe| psn.since(wqe.first_psn) < wqe.packets)?;
+        let index = psn.since(wqe.first_psn);
+        Some(Work { wr_id: wqe.wr_id, opcode: wqe.opcode, index, refusal: None })
     }
 
     pub fn count_crc_error(&mut self) {

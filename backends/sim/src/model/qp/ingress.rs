@@ -22,17 +22,22 @@ impl Nic {
         packet: &Packet,
     ) -> Result<(), Why> {
         self.core.port(port).map_err(|_| Why::PortDown { port })?.accepts(packet)?;
-        let admitted = self.drive(io, qpn, |engine| {
-            engine.check_headers(port, packet).map(|()| engine.handle_packet(packet))
+        let mut is_admitted = false;
+        let handled = self.drive(io, qpn, |engine| {
+            engine.check_headers(port, packet)?;
+            is_admitted = true;
+            engine.handle_packet(packet)
         });
-        let handled = admitted.unwrap_or(Err(Why::NoSuchQp { qpn })).inspect_err(|why| {
-            if packet.transport == QpType::SRD && !packet.is_response() {
-                self.turn_away(io, port, packet, why.clone());
-            }
-        });
-        handled
-            .flatten()
-            .inspect_err(|why| self.core.ports[usize::from(port) - 1].count_violation(why))
+        let why = match handled {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(why)) => why,
+            None => Why::NoSuchQp { qpn },
+        };
+        self.core.ports[usize::from(port) - 1].count_violation(&why);
+        if !is_admitted && packet.transport == QpType::SRD && !packet.is_response() {
+            self.turn_away(io, port, packet, why.clone());
+        }
+        Err(why)
     }
 
     /// SRD's reliability lies below its QPs, so the device answers for one that cannot.

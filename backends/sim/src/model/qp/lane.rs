@@ -37,7 +37,7 @@ pub(super) struct Lane {
     /// For the checker: what `ended` will be once the latest read or atomic has ended.
     pub last_fetch: u64,
     /// Those that have ended since the last completion. The next one frees their slots.
-    pub ended_silently: u32,
+    pub ended_silently: u64,
     /// The next new PSN.
     pub sq_psn: Psn,
     /// The expected one.

@@ -12,6 +12,7 @@
 //! `train` and `express` are short cuts through these steps, for long and for small messages.
 
 mod acknowledge;
+mod burst;
 mod checks;
 mod claim;
 mod complete;
@@ -39,8 +40,6 @@ mod timers;
 mod train;
 mod transmit;
 
-use std::time::Duration;
-
 use bytes::{Bytes, BytesMut};
 use smallvec::SmallVec;
 use verbsim_api::{
@@ -61,8 +60,8 @@ use super::packet::{Body, Origin, Packet};
 use super::port::{Path, Port};
 use super::receive::RecvQueue;
 use super::spares::Spares;
-use super::time::wire_time;
-use super::{ContextId, Core, DomainName, Io, Late, Nic};
+use super::{ContextId, Core, DomainName, Io, Nic};
+use burst::{Burst, Stride};
 use lane::{Lane, Lanes, Peer};
 
 #[derive(Default)]
@@ -172,44 +171,6 @@ struct Engine<'a> {
     io: &'a mut Io,
 }
 
-/// The most that a QP sends before it lets time pass, so that a long message lands gradually.
-struct Burst {
-    packets: u32,
-    bytes: u32,
-    most_packets: u32,
-    /// What an unkind schedule adds to the time that it takes.
-    pause: Duration,
-}
-
-impl Burst {
-    const HEADER_BYTES: u32 = 64;
-    const MOST_BYTES: u32 = 64 << 10;
-
-    fn new() -> Self {
-        Self { packets: 0, bytes: 0, most_packets: 64, pause: Duration::ZERO }
-    }
-
-    fn add(&mut self, packets: u32, payload_len: u32) {
-        self.packets += packets;
-        self.bytes += packets * Self::HEADER_BYTES + payload_len;
-    }
-
-    /// How many full packets it takes until it is full.
-    fn room_for(&self, mtu: u32) -> u32 {
-        let by_bytes = (Self::MOST_BYTES - self.bytes).div_ceil(Self::HEADER_BYTES + mtu);
-        by_bytes.min(self.most_packets - self.packets)
-    }
-
-    fn is_full(&self) -> bool {
-        self.packets >= self.most_packets || self.bytes >= Self::MOST_BYTES
-    }
-
-    /// The time until the next.
-    fn rest(&self) -> Duration {
-        wire_time(self.bytes) + self.pause
-    }
-}
-
 impl Nic {
     pub(super) fn qp(&self, handle: QpHandle) -> Result<&Qp> {
         let qp = self.qps.get(&qpn_of(handle)).filter(|qp| qp.is_held_by(handle));
@@ -268,13 +229,6 @@ impl Nic {
 impl Engine<'_> {
     fn state(&self) -> QpState {
         self.qp.attr.state
-    }
-
-    fn begin_burst(&mut self) -> Burst {
-        match self.io.lateness(Late::Rest) {
-            Some(pause) => Burst { most_packets: 1 << self.io.whim(4), pause, ..Burst::new() },
-            None => Burst::new(),
-        }
     }
 
     fn name_qp(&self, error: Error) -> Error {

@@ -8,7 +8,7 @@ use super::execute::Fault;
 use super::local::{Denied, Usage};
 use super::relaxed::Unplaced;
 use super::sequence::Responder;
-use super::{Burst, Engine, Timer};
+use super::{Burst, Engine, Stride, Timer};
 use crate::model::memory::{Data, Scope};
 use crate::model::packet::{Body, Position, RemoteRange, Response, packet_count};
 use crate::model::{LATENCY, Why};
@@ -42,6 +42,8 @@ struct Reading {
     scope: Scope,
     is_first: bool,
     is_repeat: bool,
+    /// What the next burst begins with.
+    stride: Stride,
 }
 
 impl Engine<'_> {
@@ -53,8 +55,8 @@ impl Engine<'_> {
             return self.answer(psn, Response::Ack);
         }
         responder.answered_msn = responder.msn;
-        if !self.couple_ack(psn) {
-            self.emit_response(psn, Response::Ack, Data::EMPTY);
+        if let Some(peer) = self.qp.lane.peer {
+            self.emit(peer, psn, Body::Response(Response::Ack), Data::EMPTY);
         }
     }
 
@@ -68,8 +70,13 @@ impl Engine<'_> {
     }
 
     pub(super) fn answer_read(&mut self, psn: Psn, rest: RemoteRange) {
-        let reading =
-            Reading { rest, scope: self.remote_scope(), is_first: true, is_repeat: false };
+        let reading = Reading {
+            rest,
+            scope: self.remote_scope(),
+            is_first: true,
+            is_repeat: false,
+            stride: Stride::default(),
+        };
         self.queue_answer(psn, Answer::Read(reading));
     }
 
@@ -133,7 +140,13 @@ impl Engine<'_> {
     /// else that waits stays, since the repeat may be a stale copy that no other repeats follow.
     pub(super) fn answer_read_again(&mut self, psn: Psn, rest: RemoteRange, whole: (Psn, u32)) {
         let (scope, (first_psn, packets)) = (self.remote_scope(), whole);
-        let what = Answer::Read(Reading { rest, scope, is_first: true, is_repeat: true });
+        let what = Answer::Read(Reading {
+            rest,
+            scope,
+            is_first: true,
+            is_repeat: true,
+            stride: Stride::default(),
+        });
         let Responder { outbox, msn, .. } = &mut self.qp.lane.responder;
         let is_of_it = |pending: &&mut Pending| {
             matches!(pending.what, Answer::Read(_)) && pending.psn.since(first_psn) < packets
@@ -162,14 +175,23 @@ impl Engine<'_> {
     }
 
     pub(super) fn send_responses(&mut self) {
-        let mut burst = self.begin_burst();
+        let stride = match self.qp.lane.responder.outbox.front_mut() {
+            Some(Pending { what: Answer::Read(reading), .. }) => {
+                std::mem::take(&mut reading.stride)
+            }
+            _ => Stride::default(),
+        };
+        let mut burst = self.begin_burst(stride);
         let mut ack_is_on_the_wire = false;
         while let Some(Pending { psn, msn, what }) = self.qp.lane.responder.outbox.pop_front() {
             self.qp.lane.responder.answered_msn = msn;
             match what {
-                Answer::Read(_) if ack_is_on_the_wire || burst.is_full() => {
+                Answer::Read(reading) if ack_is_on_the_wire || burst.is_full() => {
+                    let left = packet_count(reading.rest.len, self.mtu());
+                    let stride = self.stride_for(if reading.is_first { 0 } else { left });
+                    let what = Answer::Read(Reading { stride, ..reading });
                     self.qp.lane.responder.outbox.push_front(Pending { psn, msn, what });
-                    let wait = burst.rest();
+                    let wait = burst.rest() + stride.time();
                     let wait = if ack_is_on_the_wire { wait.max(LATENCY) } else { wait };
                     return self.start_timer(Timer::Respond, wait);
                 }
@@ -218,7 +240,7 @@ impl Engine<'_> {
         self.demand(&spans, Usage::reading(OdpOps::READ))?;
         let (data, last) = (Data::gather(spans, &mut *self.io.memory)?, len == rest.len);
         burst.add(count, len);
-        let position = Position { first, last, coupled: (count - 1) as u8 };
+        let position = Position { first, last, coupled: (count - 1) as u16 };
         self.emit_response(psn, Response::Read(position), data);
         if !last {
             let what = Answer::Read(Reading { rest: rest.after(len), is_first: false, ..reading });

@@ -24,7 +24,7 @@ impl Io {
 impl Nic {
     /// Whether a train that has reached `port` may go to [`handle_packet`](Self::handle_packet).
     pub fn takes_whole(&mut self, io: &mut Io, port: u8, train: &Packet) -> bool {
-        io.allows_trains()
+        (io.unkindness.is_none() && !io.is_recorded)
             && self.core.port(port).is_ok_and(|port| port.accepts(train).is_ok())
             && self.drive(io, train.dest_qpn, |it| it.takes_whole(port, train)) == Some(true)
     }
@@ -43,33 +43,6 @@ impl Engine<'_> {
         }
         let count = middle.min(burst.room_for(mtu));
         if source(self, count * mtu).is_some_and(|spans| self.is_plain(&spans)) { count } else { 1 }
-    }
-
-    /// Adds the ACK of `psn` to that of the message before, if that has yet to leave.
-    #[inline]
-    pub(super) fn couple_ack(&mut self, psn: Psn) -> bool {
-        let (allows_trains, lane) = (self.io.allows_trains(), &self.qp.lane);
-        let (Some(last), Some(peer)) = (self.io.packets.back_mut(), &lane.peer) else {
-            return false;
-        };
-        let coupled = match last.body {
-            Body::Response(Response::Ack) => 1,
-            Body::Response(Response::Acks { coupled }) if coupled < u8::MAX => coupled + 1,
-            _ => return false,
-        };
-        let (msn, origin) = (lane.responder.msn, lane.responder.serving);
-        // The origin is a QP that this one has just heard from. With their own connections, DC and
-        // SRD take no part.
-        let is_next = allows_trains
-            && (last.origin, last.dest_qpn, last.route.from) == (origin, peer.qpn, peer.route.from)
-            && (last.psn.plus(1), last.msn.wrapping_add(1)) == (psn, msn)
-            && peer.connection.is_none();
-        if is_next {
-            (last.psn, last.msn) = (psn, msn);
-            last.body = Body::Response(Response::Acks { coupled });
-            self.core.counters.packets += 1;
-        }
-        is_next
     }
 
     fn is_plain(&mut self, spans: &[Span]) -> bool {

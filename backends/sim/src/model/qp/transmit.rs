@@ -5,7 +5,7 @@ use verbsim_api::{Access, OdpOps, Opcode, Psn, QpState, QpType, SendFlags, Statu
 use super::lane::Peer;
 use super::local::{Denied, Usage};
 use super::post::{Address, Buffer, Extra, Wqe};
-use super::{Burst, Engine, Timer, Turn};
+use super::{Burst, Engine, Stride, Timer, Turn};
 use crate::model::memory::{Data, Spans};
 use crate::model::packet::{
     Atomic, Body, Operation, Position, RemoteRange, Request, Work, packet_count,
@@ -59,6 +59,8 @@ pub(super) struct Requester {
     pub next_psn: Psn,
     pub unacked: Psn,
     pub sent_end: Psn,
+    /// What the next burst begins with.
+    pub stride: Stride,
     /// Started reads and atomics.
     pub fetches: u8,
     pub retries_left: u8,
@@ -86,14 +88,15 @@ impl Engine<'_> {
     }
 
     pub(super) fn transmit(&mut self) {
-        let mut burst = self.begin_burst();
+        let stride = std::mem::take(&mut self.qp.lane.requester.stride);
+        let mut burst = self.begin_burst(stride);
         let mut process = None;
         while self.may_send() {
             // A driver looks at one process's ring before it lets a burst begin.
             let next = self.at_cursor().address.as_ref().filter(|_| self.core.sharing.is_some());
             let next = next.map(|address| Block::of(address.qpn.0));
             if burst.is_full() || *process.get_or_insert(next) != next {
-                return self.start_timer(Timer::Doorbell, burst.rest());
+                return self.rest_after(&burst);
             }
             if self.send_express(&mut burst) {
                 continue;
@@ -109,6 +112,16 @@ impl Engine<'_> {
                 }
             }
         }
+    }
+
+    fn rest_after(&mut self, burst: &Burst) {
+        let (requester, wqe) = (&self.qp.lane.requester, self.at_cursor());
+        let has_begun = requester.cursor < requester.started
+            && (requester.next_psn != wqe.first_psn && !wqe.is_fetch());
+        let left = if has_begun { wqe.end_psn().since(requester.next_psn) } else { 0 };
+        let stride = self.stride_for(left);
+        self.qp.lane.requester.stride = stride;
+        self.start_timer(Timer::Doorbell, burst.rest() + stride.time());
     }
 
     fn cursor_number(&self) -> u64 {
@@ -159,7 +172,7 @@ impl Engine<'_> {
             Position { first: false, last: false, .. } => self.middle_run(burst, index, mtu),
             _ => 1,
         };
-        request.position.coupled = (count - 1) as u8;
+        request.position.coupled = (count - 1) as u16;
         let data = match is_fetch {
             true => Data::EMPTY,
             false => self.gather(index * mtu, rest.min(count * mtu))?,

@@ -77,7 +77,7 @@ impl Forger<'_> {
     fn position(&mut self) -> Position {
         let position = Position::new(!self.flip(), !self.flip());
         let is_train = self.flip() && self.flip();
-        Position { coupled: if is_train { self.of(&[1, 2, 63, 255]) } else { 0 }, ..position }
+        Position { coupled: if is_train { self.of(&[1, 2, 63, 4095]) } else { 0 }, ..position }
     }
 
     fn operation(&mut self) -> Operation {

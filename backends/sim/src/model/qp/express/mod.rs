@@ -4,6 +4,8 @@
 //! unusual about them, and leaves exactly what the ordinary path would have. The first that it does
 //! not take goes the ordinary way, which has every refusal and every error. A recorded run never
 //! comes here, so a test can hold the two against each other.
+//!
+//! A stage first counts, and then extends a queue by the whole run, which builds entries in place.
 
 mod post;
 mod receive;
@@ -13,7 +15,7 @@ mod send;
 use verbsim_api::{Access, Opcode, QpState, QpType};
 
 use super::Engine;
-use crate::model::memory::{Scope, Span};
+use crate::model::memory::{Grant, Scope, Span};
 use crate::model::{Core, Io};
 
 impl Engine<'_> {
@@ -35,13 +37,31 @@ fn is_write(opcode: Opcode) -> Option<bool> {
     }
 }
 
-/// The memory behind a key, if it is pinned, and the checker has nothing to say of it.
-#[inline(always)]
-fn plain_memory(
-    (core, io): (&Core, &mut Io),
-    (key, scope): (u32, Scope),
-    range: (u64, u32),
-    right: Access,
-) -> Option<Span> {
-    core.keys.granted(key, scope, range, right).filter(|&span| core.is_plain(io, span))
+/// The memory of a run, whose requests mostly name one region.
+struct Memory<'a> {
+    core: &'a Core,
+    scope: Scope,
+    latest: Option<Grant>,
+}
+
+impl<'a> Memory<'a> {
+    #[inline]
+    fn new(core: &'a Core, scope: Scope) -> Self {
+        Self { core, scope, latest: None }
+    }
+
+    /// The memory behind a key, if it is pinned, and the checker has nothing to say of its region.
+    #[inline(always)]
+    fn span(
+        &mut self,
+        io: &mut Io,
+        (key, right): (u32, Access),
+        range: (u64, u32),
+    ) -> Option<Span> {
+        if self.latest.as_ref().is_none_or(|grant| (grant.key, grant.right) != (key, right)) {
+            let grant = self.core.keys.grant(key, self.scope, right);
+            self.latest = grant.filter(|grant| self.core.is_plain(io, grant.memory));
+        }
+        self.latest.as_ref()?.span(range)
+    }
 }

@@ -1,8 +1,9 @@
 //! Posting.
 
-use verbsim_api::{Payload, SendFlags, Wr};
+use verbsim_api::{Payload, SendFlags, Sge, Wr};
 
 use super::is_write;
+use crate::model::check::{Named, Posted};
 use crate::model::qp::post::{Buffer, Extra, Wqe};
 use crate::model::qp::{Engine, Qp, Timer};
 use crate::model::{Core, Io};
@@ -25,29 +26,64 @@ impl Engine<'_> {
 }
 
 fn enqueue(qp: &mut Qp, core: &Core, io: &mut Io, requests: &[Wr<'_>]) -> usize {
-    let (caps, scope, mut count) = (qp.attr.caps, qp.scope(), 0);
+    let (caps, scope) = (qp.attr.caps, qp.scope());
+    let room = caps.max_send_wr.saturating_sub(qp.slots.occupied) as usize;
     let always = if qp.signal_all { SendFlags::SIGNALED } else { SendFlags::empty() };
+    let requests = &requests[..room.min(requests.len())];
     io.spares.sends.lend(&mut qp.lane.wqes);
-    for request in requests.iter().take(caps.max_send_wr.saturating_sub(qp.slots.occupied) as usize)
-    {
-        let flags = request.flags | always;
-        let mut push = |buffer| {
-            let wqe = Wqe::new(request, flags, buffer, None, Extra::None);
-            qp.lane.wqes.push_back_mut(wqe).watch(io, core, scope);
-        };
-        match &request.payload {
-            _ if is_write(request.opcode).is_none() => break,
-            Payload::Registered(sges) if sges.len() == 1 && caps.max_send_sge > 0 => {
-                push(Buffer::Registered(sges[0].into()));
+    let registered = run_of(requests, |request| entry_of(request).len > 0 && caps.max_send_sge > 0);
+    let taken = if registered.is_empty() {
+        let inline = run_of(requests, |request| {
+            (1..=caps.max_inline_data as usize).contains(&bytes_of(request).len())
+        });
+        qp.lane.wqes.extend(inline.iter().map(|request| {
+            let buffer = Buffer::Inline(io.spares.keep_inline(bytes_of(request)));
+            Wqe::new(request, request.flags | always, buffer, None, Extra::None)
+        }));
+        inline
+    } else {
+        qp.lane.wqes.extend(registered.iter().map(|request| {
+            let (&Wr { wr_id, opcode, .. }, sge) = (request, entry_of(request));
+            let (flags, named) = (request.flags | always, Named::Nothing);
+            let is_signaled = flags.contains(SendFlags::SIGNALED);
+            let posted = || Posted {
+                scope,
+                wr_id,
+                opcode,
+                is_signaled,
+                has_source: true,
+                sges: sge.into(),
+                named,
+            };
+            let watch = io.watch_send(core, posted);
+            Wqe {
+                watch,
+                ..Wqe::new(request, flags, Buffer::Registered(sge.into()), None, Extra::None)
             }
-            Payload::Inline(bytes) if bytes.len() <= caps.max_inline_data as usize => {
-                let buffer = Buffer::Inline(io.spares.keep_inline(bytes));
-                qp.lane.wqes.push_back(Wqe::new(request, flags, buffer, None, Extra::None));
-            }
-            _ => break,
-        }
-        qp.slots.occupy(flags);
-        count += 1;
+        }));
+        registered
+    };
+    taken.iter().for_each(|request| qp.slots.occupy(request.flags | always));
+    taken.len()
+}
+
+/// The sends and writes at the front that `fit`.
+#[inline(always)]
+fn run_of<'a, 'b>(requests: &'a [Wr<'b>], fits: impl Fn(&Wr<'b>) -> bool) -> &'a [Wr<'b>] {
+    let is_plain = |request: &&Wr<'b>| is_write(request.opcode).is_some() && fits(request);
+    &requests[..requests.iter().take_while(is_plain).count()]
+}
+
+/// A request's only entry, or else an empty one.
+#[inline(always)]
+fn entry_of(request: &Wr<'_>) -> Sge {
+    match &request.payload {
+        Payload::Registered(sges) if sges.len() == 1 => sges[0],
+        _ => Sge::default(),
     }
-    count
+}
+
+#[inline(always)]
+fn bytes_of<'a>(request: &Wr<'a>) -> &'a [u8] {
+    if let Payload::Inline(bytes) = request.payload { bytes } else { &[] }
 }

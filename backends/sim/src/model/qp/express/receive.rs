@@ -2,7 +2,7 @@
 
 use verbsim_api::{Access, Completion, Success, WcFlags, WcOpcode};
 
-use super::plain_memory;
+use super::Memory;
 use crate::model::cq::{Entry, Release};
 use crate::model::memory::Data;
 use crate::model::packet::{Body, Operation, Packet, Position, Request, Response};
@@ -43,14 +43,21 @@ impl Engine<'_> {
         if count == 0 {
             return 0;
         }
-        complete(self.qp, self.core, self.io, &run[..count]);
-        let (last, responder) = (run[count - 1].psn, &mut self.qp.lane.responder);
+        if whole_message(first).is_some_and(takes_a_receive) {
+            complete(self.qp, self.core, self.io, &run[..count]);
+        }
+        let responder = &mut self.qp.lane.responder;
         responder.serving = first.origin;
         responder.has_asked_again = false;
-        responder.msn = responder.msn.wrapping_add(count as u32);
-        match (count - 1) as u8 {
-            0 => self.answer_with_ack(last),
-            coupled => self.answer(last, Response::Acks { coupled }),
+        let last = run[count - 1].psn;
+        if count > 1 && !self.io.faults.hit_links {
+            responder.msn = responder.msn.wrapping_add(count as u32);
+            self.answer(last, Response::Acks { coupled: (count - 1) as u8 });
+        } else {
+            for packet in &run[..count] {
+                self.qp.lane.responder.msn = self.qp.lane.responder.msn.wrapping_add(1);
+                self.answer_with_ack(packet.psn);
+            }
         }
         self.expect(last.plus(1));
         count
@@ -68,15 +75,23 @@ fn whole_message(packet: &Packet) -> Option<&Request> {
     is_plain.then_some(request)
 }
 
-/// Copies the payloads of as many as have a place.
+#[inline]
+fn takes_a_receive(request: &Request) -> bool {
+    matches!(request.operation, Operation::Send) || request.imm.is_some()
+}
+
+/// Copies the payloads of as many as have a place. All of them take a receive, or none.
 fn place(qp: &Qp, core: &Core, io: &mut Io, run: &[Packet], longest: u32) -> usize {
-    let (first, scope, longest) = (&run[0], qp.scope(), longest.min(qp.attr.path_mtu.bytes()));
+    let (first, mut memory, longest) =
+        (&run[0], Memory::new(core, qp.scope()), longest.min(qp.attr.path_mtu.bytes()));
     let room = qp.recv_cq.map_or(0, |cq| core.cqs[cq].quiet_room());
     let (mut receives, mut psn) = (qp.rq.waiting.iter().take(room), qp.lane.rq_psn);
+    let take_receives = whole_message(first).is_some_and(takes_a_receive);
     let mut place_one = |packet: &Packet| {
         let (request, len) = (whole_message(packet)?, packet.data.len());
         let is_next = (packet.origin, packet.dest_qpn, packet.psn) == (first.origin, qp.qpn, psn);
-        (is_next && (1..=longest).contains(&len)).then_some(())?;
+        (is_next && (1..=longest).contains(&len) && takes_a_receive(request) == take_receives)
+            .then_some(())?;
         let (key, addr, right) = match request.operation {
             Operation::Send => {
                 let sge = receives.next()?.sges.first().filter(|sge| len <= sge.len)?;
@@ -89,7 +104,7 @@ fn place(qp: &Qp, core: &Core, io: &mut Io, run: &[Packet], longest: u32) -> usi
             }
             _ => return None,
         };
-        let target = plain_memory((core, io), (key, scope), (addr, len), right)?;
+        let target = memory.span(io, (key, right), (addr, len))?;
         io.before_device_write(core, &[target]);
         if right == Access::REMOTE_WRITE && core.sharing.is_some() {
             io.before_peer_is_heard(core, (first.origin.nic, first.origin.qpn));
@@ -107,23 +122,31 @@ fn place(qp: &Qp, core: &Core, io: &mut Io, run: &[Packet], longest: u32) -> usi
 fn complete(qp: &mut Qp, core: &mut Core, io: &mut Io, run: &[Packet]) {
     let Some(handle) = qp.recv_cq else { return };
     let (timestamp, cq) = (core.timestamp(io, handle), &mut core.cqs[handle]);
-    let before = cq.entries.len();
-    for packet in run {
-        let Body::Request(request) = &packet.body else { continue };
-        let opcode = match request.operation {
-            Operation::Send => WcOpcode::RECV,
-            _ if request.imm.is_some() => WcOpcode::RECV_RDMA_WITH_IMM,
-            _ => continue,
-        };
-        let Some(wr_id) = qp.rq.waiting.pop_front().map(|receive| receive.wr_id) else { break };
-        let mut success = Success::new(opcode, packet.data.len());
-        (success.imm, success.timestamp) = (request.imm, timestamp);
-        success.flags.set(WcFlags::WITH_IMM, request.imm.is_some());
-        let completion = Completion::succeeded(wr_id, qp.qpn, success);
-        cq.entries.push_back(Entry { completion, release: Release::Receive });
-        cq.count_entry(request.solicited);
-    }
-    qp.unpolled += (cq.entries.len() - before) as u32;
-    cq.tell_if_first(io, (core.id, handle), before);
+    let mut last_solicited = None;
+    let messages = run.iter().zip(qp.rq.waiting.range(..run.len())).enumerate();
+    cq.entries.extend(messages.map(|(index, (packet, receive))| {
+        let mut success = Success::new(WcOpcode::RECV, packet.data.len());
+        success.timestamp = timestamp;
+        if let Body::Request(request) = &packet.body {
+            last_solicited = if request.solicited { Some(index) } else { last_solicited };
+            success.imm = request.imm;
+            success.flags.set(WcFlags::WITH_IMM, request.imm.is_some());
+            if !matches!(request.operation, Operation::Send) {
+                success.opcode = WcOpcode::RECV_RDMA_WITH_IMM;
+            }
+        }
+        Entry {
+            completion: Completion::succeeded(receive.wr_id, qp.qpn, success),
+            release: Release::Receive,
+        }
+    }));
+    cq.count_entries(
+        io,
+        (core.id, handle),
+        run.len(),
+        last_solicited.map(|index| run.len() - 1 - index),
+    );
+    qp.unpolled += run.len() as u32;
+    qp.rq.waiting.drain(..run.len());
     io.spares.receives.reclaim(&mut qp.rq.waiting);
 }

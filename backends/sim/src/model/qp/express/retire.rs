@@ -5,6 +5,8 @@ use verbsim_api::{Completion, SendFlags};
 use super::is_write;
 use crate::model::cq::{Entry, Release};
 use crate::model::qp::complete::success_of;
+use crate::model::qp::lane::Lane;
+use crate::model::qp::post::Wqe;
 use crate::model::qp::{Engine, Qp};
 use crate::model::{Core, Io};
 
@@ -12,24 +14,40 @@ impl Engine<'_> {
     /// Ends sends and writes at the front of the queue whose packets are all done.
     #[inline]
     pub(in crate::model::qp) fn retire_express(&mut self) {
-        if self.is_express() && self.qp.lane.requester.stuck.is_none() {
-            let count = tell_checker(self.qp, self.core, self.io);
-            if count > 0 {
-                complete(self.qp, self.core, self.io, count);
+        while self.is_express()
+            && self.qp.lane.requester.stuck.is_none()
+            && let Some(first) = self.qp.lane.wqes.front().filter(|wqe| is_done(&self.qp.lane, wqe))
+            && let is_signaled = first.flags.contains(SendFlags::SIGNALED)
+            && let count @ 1.. = tell_checker(self.qp, self.core, self.io, is_signaled)
+        {
+            match is_signaled {
+                true => complete(self.qp, self.core, self.io, count),
+                false => self.qp.lane.ended_silently += count as u64,
             }
+            let lane = &mut self.qp.lane;
+            lane.wqes.drain(..count);
+            self.io.spares.sends.reclaim(&mut lane.wqes);
+            lane.ended += count as u64;
+            lane.requester.started -= count;
+            lane.requester.cursor = lane.requester.cursor.saturating_sub(count);
         }
     }
 }
 
-/// Says how many are to end.
-fn tell_checker(qp: &mut Qp, core: &Core, io: &mut Io) -> usize {
-    let (requester, mut count) = (&qp.lane.requester, 0);
+/// For a request that has started.
+#[inline]
+fn is_done(lane: &Lane, wqe: &Wqe) -> bool {
+    is_write(wqe.opcode).is_some() && lane.requester.unacked.since(wqe.first_psn) >= wqe.packets
+}
+
+/// Says how many are to end. All of them are signalled, or none.
+fn tell_checker(qp: &mut Qp, core: &Core, io: &mut Io, is_signaled: bool) -> usize {
+    let (lane, mut count) = (&qp.lane, 0);
     let room = qp.send_cq.map_or(0, |cq| core.cqs[cq].quiet_room());
-    for wqe in qp.lane.wqes.iter().take(requester.started.min(room)) {
-        if is_write(wqe.opcode).is_none() || requester.unacked.since(wqe.first_psn) < wqe.packets {
+    for wqe in lane.wqes.range(..lane.requester.started.min(room)) {
+        if !is_done(lane, wqe) || wqe.flags.contains(SendFlags::SIGNALED) != is_signaled {
             break;
         }
-        let is_signaled = wqe.flags.contains(SendFlags::SIGNALED);
         io.note_done(core, wqe.watch, is_signaled);
         io.note_reported(&mut qp.unpolled_sends, wqe.watch, is_signaled);
         count += 1;
@@ -39,24 +57,14 @@ fn tell_checker(qp: &mut Qp, core: &Core, io: &mut Io) -> usize {
 
 fn complete(qp: &mut Qp, core: &mut Core, io: &mut Io, count: usize) {
     let Some(handle) = qp.send_cq else { return };
-    let (timestamp, cq, lane) = (core.timestamp(io, handle), &mut core.cqs[handle], &mut qp.lane);
-    let before = cq.entries.len();
-    for wqe in lane.wqes.range(..count) {
-        lane.ended_silently += 1;
-        if wqe.flags.contains(SendFlags::SIGNALED) {
-            let mut success = success_of(wqe.opcode, wqe.len);
-            success.timestamp = timestamp;
-            let completion = Completion::succeeded(wqe.wr_id, qp.qpn, success);
-            let release = Release::Sends(std::mem::take(&mut lane.ended_silently));
-            cq.entries.push_back(Entry { completion, release });
-            cq.count_entry(false);
-        }
-    }
-    qp.unpolled += (cq.entries.len() - before) as u32;
-    cq.tell_if_first(io, (core.id, handle), before);
-    lane.wqes.drain(..count);
-    io.spares.sends.reclaim(&mut lane.wqes);
-    lane.ended += count as u64;
-    lane.requester.started -= count;
-    lane.requester.cursor = lane.requester.cursor.saturating_sub(count);
+    let (timestamp, cq) = (core.timestamp(io, handle), &mut core.cqs[handle]);
+    let mut silent = std::mem::take(&mut qp.lane.ended_silently);
+    cq.entries.extend(qp.lane.wqes.range(..count).map(|wqe| {
+        let mut success = success_of(wqe.opcode, wqe.len);
+        success.timestamp = timestamp;
+        let release = Release::Sends(std::mem::take(&mut silent) + 1);
+        Entry { completion: Completion::succeeded(wqe.wr_id, qp.qpn, success), release }
+    }));
+    cq.count_entries(io, (core.id, handle), count, None);
+    qp.unpolled += count as u32;
 }

@@ -1,12 +1,12 @@
 //! Sending.
 
-use verbsim_api::{Access, Psn, QpType};
+use verbsim_api::{Access, Psn, QpType, Sge};
 
-use super::{is_write, plain_memory};
+use super::{Memory, is_write};
 use crate::model::check::Terms;
-use crate::model::memory::{Data, Spans};
-use crate::model::packet::{Body, Operation, Origin, Packet, Position, RemoteRange};
-use crate::model::qp::post::Buffer;
+use crate::model::memory::{Data, Span, Spans};
+use crate::model::packet::{Body, Operation, Origin, Packet, Position, RemoteRange, Request};
+use crate::model::qp::post::{Buffer, Wqe};
 use crate::model::qp::{Burst, Engine, Qp, Timer};
 use crate::model::{Core, Io};
 
@@ -16,21 +16,21 @@ impl Engine<'_> {
     pub(in crate::model::qp) fn send_express(&mut self, burst: &mut Burst) -> bool {
         let (lane, requester) = (&self.qp.lane, &self.qp.lane.requester);
         // With a read under way, a fence counts.
-        let is_open = self.is_express()
+        let is_open = (self.is_express() && lane.peer.is_some())
             && (requester.cursor == requester.started && requester.sent_end == lane.sq_psn)
             && (requester.fetches == 0 && requester.stuck.is_none());
         if !is_open {
             return false;
         }
-        let (before, pkey) = ((burst.packets, burst.bytes), self.pkey());
-        send(self.qp, self.core, self.io, burst, pkey);
-        let count = burst.packets - before.0;
+        let (bytes_before, pkey) = (burst.payload_bytes(), self.pkey());
+        let count = start(self.qp, self.core, self.io, burst);
         if count == 0 {
             return false;
         }
+        emit(self.qp, self.core, self.io, count as usize, pkey);
         let (lane, counters) = (&mut self.qp.lane, &mut self.core.counters);
         counters.packets += u64::from(count);
-        counters.payload_bytes += u64::from(burst.bytes - before.1 - count * Burst::HEADER_BYTES);
+        counters.payload_bytes += u64::from(burst.payload_bytes() - bytes_before);
         lane.sq_psn = lane.sq_psn.plus(count);
         let requester = &mut lane.requester;
         (requester.next_psn, requester.sent_end) = (lane.sq_psn, lane.sq_psn);
@@ -43,57 +43,81 @@ impl Engine<'_> {
     }
 }
 
-fn send(qp: &mut Qp, core: &Core, io: &mut Io, burst: &mut Burst, pkey: u16) {
-    let (scope, lane) = (qp.scope(), &mut qp.lane);
-    let Some(peer) = &lane.peer else { return };
+/// Gives PSNs to as many as fit the burst, and says how many.
+fn start(qp: &mut Qp, core: &Core, io: &mut Io, burst: &mut Burst) -> u32 {
+    let (mut memory, lane, mut count) = (Memory::new(core, qp.scope()), &mut qp.lane, 0);
     let longest = qp.attr.path_mtu.bytes().min(core.profile.max_msg_sz);
-    let origin = Origin { nic: core.id, qpn: qp.qpn, lane: lane.id };
-    let mut psn = lane.sq_psn;
+    let window = Psn::WINDOW.saturating_sub(lane.sq_psn.since(lane.requester.unacked));
     for wqe in lane.wqes.range_mut(lane.requester.cursor..) {
-        let Some(is_write) = is_write(wqe.opcode) else { return };
         let len = match &wqe.buffer {
-            Buffer::Registered(sges) if sges.len() == 1 => sges[0].len,
-            Buffer::Registered(_) => return,
-            Buffer::Inline(bytes) => bytes.len() as u32,
+            Buffer::Registered(_) => source_of(wqe, &mut memory, io).len,
+            Buffer::Inline(bytes) => bytes.len(),
         };
-        if !(1..=longest).contains(&len)
-            || burst.is_full()
-            || psn.since(lane.requester.unacked) >= Psn::WINDOW
-        {
-            return;
+        let fits = (1..=longest as usize).contains(&len) && count < window && !burst.is_full();
+        if !fits || is_write(wqe.opcode).is_none() {
+            break;
         }
-        let data = match &wqe.buffer {
-            Buffer::Registered(sges) => {
-                let (key, range) = ((sges[0].lkey.0, scope), (sges[0].addr, len));
-                let Some(span) = plain_memory((core, io), key, range, Access::empty()) else {
-                    return;
-                };
-                Data::Gather(Spans::from_buf([span]))
-            }
-            Buffer::Inline(bytes) => Data::Owned(bytes.clone()),
-        };
-        (wqe.len, wqe.first_psn, wqe.packets) = (len, psn, 1);
-        let operation = match is_write {
-            true => Operation::Write(Some(RemoteRange { start: wqe.remote, len })),
-            false => Operation::Send,
-        };
-        let mut request = wqe.request(operation, Position::ONLY, 0);
-        (request.ack_requested, request.terms) = (true, Terms::of(&qp.attr, psn, false));
+        (wqe.len, wqe.first_psn, wqe.packets) = (len as u32, lane.sq_psn.plus(count), 1);
         io.note_sent(wqe.watch);
-        io.packets.push_back(Packet {
+        burst.add(1, wqe.len);
+        count += 1;
+    }
+    count
+}
+
+/// The memory of a request with one entry, or else none.
+#[inline(always)]
+fn source_of(wqe: &Wqe, memory: &mut Memory<'_>, io: &mut Io) -> Span {
+    let span = match &wqe.buffer {
+        Buffer::Registered(sges) if sges.len() == 1 => {
+            let Sge { addr, len, lkey } = sges[0];
+            memory.span(io, (lkey.0, Access::empty()), (addr, len))
+        }
+        _ => None,
+    };
+    span.unwrap_or(Span::pinned(0, 0))
+}
+
+fn emit(qp: &Qp, core: &Core, io: &mut Io, count: usize, pkey: u16) {
+    let (mut memory, lane) = (Memory::new(core, qp.scope()), &qp.lane);
+    let (Some(peer), origin) = (&lane.peer, Origin { nic: core.id, qpn: qp.qpn, lane: lane.id })
+    else {
+        return;
+    };
+    let (mut packets, wqes) =
+        (std::mem::take(&mut io.packets), lane.wqes.range(lane.requester.cursor..).take(count));
+    let mut has_more = false;
+    packets.extend(wqes.clone().map(|wqe| {
+        let span = source_of(wqe, &mut memory, io);
+        has_more |= span.len == 0 || wqe.first_psn == qp.attr.sq_psn;
+        let operation = match is_write(wqe.opcode) {
+            Some(true) => Operation::Write(Some(RemoteRange { start: wqe.remote, len: wqe.len })),
+            _ => Operation::Send,
+        };
+        let request = wqe.request(operation, Position::ONLY, 0);
+        Packet {
             route: peer.route,
             transport: QpType::RC,
             connection: None,
             pkey,
             dest_qpn: peer.qpn,
-            psn,
+            psn: wqe.first_psn,
             msn: lane.responder.answered_msn,
             is_resent: false,
-            body: Body::Request(request),
-            data,
+            body: Body::Request(Request { ack_requested: true, invalidate: None, ..request }),
+            data: Data::Gather(Spans::from_buf([span])),
             origin,
-        });
-        burst.add(1, len);
-        psn = psn.plus(1);
+        }
+    }));
+    if has_more {
+        for (packet, wqe) in packets.iter_mut().rev().zip(wqes.rev()) {
+            if let Body::Request(request) = &mut packet.body {
+                request.terms = Terms::of(&qp.attr, packet.psn, false);
+            }
+            if let Buffer::Inline(bytes) = &wqe.buffer {
+                packet.data = Data::Owned(bytes.clone());
+            }
+        }
     }
+    io.packets = packets;
 }
