@@ -1,5 +1,6 @@
 //! Raw Ethernet where only the simulator can say: the switch, virtual time, loss and explanations.
 
+mod express;
 mod faults;
 #[path = "../conformance/ethernet/frame.rs"]
 #[allow(unused, reason = "shared with the conformance suite")]

@@ -5,14 +5,28 @@ use std::collections::BTreeSet;
 use super::check::explain_frame_drop;
 use super::network::Network;
 use super::world::World;
-use crate::model::PortId;
 use crate::model::ethernet::{Frame, Headers, ToSwitch, Why};
+use crate::model::{Mac, PortId};
 use crate::record::Recorder;
 
 #[derive(Default)]
 pub(super) struct Switch {
     /// The ports that have rules. A flood visits only these.
     listeners: BTreeSet<PortId>,
+}
+
+/// From one port to the one that has an address, with both up.
+struct Way {
+    from: PortId,
+    address: [u8; 6],
+    to: PortId,
+    longest: usize,
+}
+
+impl Way {
+    fn takes(&self, Frame { from, bytes, .. }: &Frame) -> bool {
+        *from == self.from && bytes.len() <= self.longest && bytes.starts_with(&self.address)
+    }
 }
 
 /// It takes two parts of the world, since the others are in use while a frame is steered.
@@ -25,6 +39,7 @@ pub(super) fn drop_frame(network: &mut Network, recorder: &mut Option<Box<Record
 }
 
 impl World {
+    /// Takes `input`, and those frames behind it in the queue that go the same way.
     pub(super) fn switch_frame(&mut self, input: ToSwitch) {
         match input {
             ToSwitch::Rules { at, has_rules: true } => _ = self.switch.listeners.insert(at),
@@ -34,18 +49,56 @@ impl World {
                 self.record_frame(&frame);
                 self.export_frame(&frame);
                 self.carry_frame(&frame);
+                if let Some(way) = self.open_way(&frame) {
+                    self.carry_followers(&way);
+                }
                 self.nics[frame.from.nic as usize].recycle_frame(frame);
             }
         }
     }
 
+    /// The way that `frame` has gone, if others wait, and nothing on it looks at a frame or harms it.
+    fn open_way(&self, frame: &Frame) -> Option<Way> {
+        let (from, sender) = (frame.from, &self.nics[frame.from.nic as usize]);
+        let is_watched = self.remote.is_some() || self.recorder.is_some() || self.io.is_recorded;
+        if self.io.frames.is_empty()
+            || is_watched
+            || self.io.faults.hit_links
+            || sender.has_sniffers(from.port)
+        {
+            return None;
+        }
+        let address = *frame.bytes.first_chunk()?;
+        let to = self.port_with(Mac(address))?;
+        let longest = sender.longest_frame(from.port)?;
+        let longest = longest.min(self.nics[to.nic as usize].longest_frame(to.port)?);
+        Some(Way { from, address, to, longest })
+    }
+
+    /// No time passes meanwhile, so the ports stay as they are.
+    fn carry_followers(&mut self, way: &Way) {
+        let follows =
+            |input: &mut ToSwitch| matches!(input, ToSwitch::Frame(next) if way.takes(next));
+        while let Some(ToSwitch::Frame(frame)) = self.io.frames.pop_front_if(follows) {
+            let headers = Headers::parse(&frame.bytes);
+            if !self.steer(way.to, &frame, &headers) {
+                self.drop_uncarried(Why::NoRule { frame: Box::new(headers) });
+            }
+            self.nics[way.from.nic as usize].recycle_frame(frame);
+        }
+    }
+
     pub(super) fn carry_frame(&mut self, frame: &Frame) {
         if let Err(why) = self.carry(frame, &Headers::parse(&frame.bytes)) {
-            if matches!(why, Why::NoRule { .. }) && self.is_only_receiver(None) {
-                explain_frame_drop(&why);
-            }
-            drop_frame(&mut self.network, &mut self.recorder, why);
+            self.drop_uncarried(why);
         }
+    }
+
+    fn drop_uncarried(&mut self, why: Why) {
+        if matches!(why, Why::NoRule { .. }) && self.is_only_receiver(None) {
+            explain_frame_drop(&why);
+        }
+        drop_frame(&mut self.network, &mut self.recorder, why);
     }
 
     /// A flooded frame that some port wants is not counted as dropped by those that do not.
@@ -69,7 +122,11 @@ impl World {
     }
 
     pub(super) fn addressee(&self, headers: &Headers) -> Option<PortId> {
-        let to = headers.outer.ethernet?.dst.port()?;
+        self.port_with(headers.outer.ethernet?.dst)
+    }
+
+    fn port_with(&self, address: Mac) -> Option<PortId> {
+        let to = address.port()?;
         self.nics.get(to.nic as usize)?.port(to.port).ok()?.is_ethernet().then_some(to)
     }
 
@@ -96,12 +153,16 @@ impl World {
     }
 
     fn enter(&mut self, to: PortId, frame: &Frame, headers: &Headers) -> bool {
-        let entered = self.nics[to.nic as usize].passes_frame(to.port, frame, headers);
-        let dropped = &mut |why: Why| drop_frame(&mut self.network, &mut self.recorder, why);
-        if let Err(why) = entered {
-            dropped(why);
+        if let Err(why) = self.nics[to.nic as usize].passes_frame(to.port, frame, headers) {
+            drop_frame(&mut self.network, &mut self.recorder, why);
             return true;
         }
+        self.steer(to, frame, headers)
+    }
+
+    #[inline]
+    fn steer(&mut self, to: PortId, frame: &Frame, headers: &Headers) -> bool {
+        let dropped = &mut |why: Why| drop_frame(&mut self.network, &mut self.recorder, why);
         self.nics[to.nic as usize].steer_frame(&mut self.io, to.port, (frame, headers), dropped)
     }
 }

@@ -63,6 +63,7 @@ impl Hasher {
     }
 
     /// Hashes the chosen fields that the frame has. With none, that gives 0.
+    #[inline]
     pub fn hash(&self, headers: &Headers) -> u32 {
         let stack = if self.fields.contains(F::INNER) { &headers.inner } else { &headers.outer };
         let Some(ip) = &stack.ip else { return 0 };

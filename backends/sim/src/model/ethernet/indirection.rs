@@ -44,6 +44,7 @@ impl Spreader {
         core.ethernet.tables[self.table].qps -= 1;
     }
 
+    #[inline]
     pub fn pick(&self, core: &Core, headers: &Headers) -> WqHandle {
         let entries = &core.ethernet.tables[self.table].entries;
         entries[self.hasher.hash(headers) as usize & (entries.len() - 1)]

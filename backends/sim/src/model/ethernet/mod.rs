@@ -37,6 +37,7 @@ pub(super) use indirection::Spreader;
 pub(super) use landing::{Arrival, Checks, Landing};
 pub(super) use pacer::Pacer;
 pub(crate) use steering::Rule;
+pub(super) use wire::ETHERNET_HEADER;
 pub(crate) use wire::{Frame, ToSwitch};
 
 use super::journal::{self, Fact};

@@ -105,10 +105,11 @@ impl Key {
     pub fn of(headers: &Headers) -> Self {
         let mut key = Self::default();
         key.set_stack(OUTER, &headers.outer);
+        let Some(carried) = headers.carried else { return key };
         key.set_stack(INNER, &headers.inner);
-        match headers.carried {
-            Some(Carried::Vxlan { vni }) => key.set(OUTER, VNI, vni),
-            Some(Carried::Gre { protocol, key: gre_key }) => {
+        match carried {
+            Carried::Vxlan { vni } => key.set(OUTER, VNI, vni),
+            Carried::Gre { protocol, key: gre_key } => {
                 key.set(OUTER, GRE_PROTOCOL, protocol.0);
                 key.set(OUTER, GRE_KEY, gre_key.unwrap_or(0));
             }
@@ -129,25 +130,30 @@ impl Key {
 
     #[inline(always)]
     fn set_stack(&mut self, side: usize, stack: &Stack) {
+        let mut words = [0; INNER];
+        let mut put = |field: Field, value: u128| words[field.word] |= value << field.shift;
         if let Some(ethernet) = &stack.ethernet {
-            self.set(side, DST_MAC, mac_bits(ethernet.dst.0));
-            self.set(side, SRC_MAC, mac_bits(ethernet.src.0));
-            self.set(side, ETHER_TYPE, ethernet.ether_type.0);
-            self.set(side, HAS_VLAN, ethernet.cvlan.is_some());
-            self.set(side, VLAN, ethernet.cvlan.unwrap_or(0));
+            put(DST_MAC, mac_bits(ethernet.dst.0).into());
+            put(SRC_MAC, mac_bits(ethernet.src.0).into());
+            put(ETHER_TYPE, ethernet.ether_type.0.into());
+            if let Some(tag) = ethernet.cvlan {
+                put(HAS_VLAN, 1);
+                put(VLAN, tag.into());
+            }
         }
         if let Some(ip) = &stack.ip {
-            self.set(side, IP_VERSION, if ip.src.is_ipv4() { 4u8 } else { 6 });
-            self.set(side, SRC_IP, ip_bits(ip.src));
-            self.set(side, DST_IP, ip_bits(ip.dst));
-            self.set(side, PROTOCOL, ip.protocol.0);
-            self.set(side, TRAFFIC_CLASS, ip.traffic_class);
-            self.set(side, FLOW_LABEL, ip.flow_label);
+            put(IP_VERSION, if ip.src.is_ipv4() { 4 } else { 6 });
+            put(SRC_IP, ip_bits(ip.src));
+            put(DST_IP, ip_bits(ip.dst));
+            put(PROTOCOL, ip.protocol.0.into());
+            put(TRAFFIC_CLASS, ip.traffic_class.into());
+            put(FLOW_LABEL, ip.flow_label.into());
         }
         if let Some(ports) = &stack.ports {
-            self.set(side, SRC_PORT, ports.src);
-            self.set(side, DST_PORT, ports.dst);
+            put(SRC_PORT, ports.src.into());
+            put(DST_PORT, ports.dst.into());
         }
+        self.0[side..side + INNER].copy_from_slice(&words);
     }
 }
 

@@ -8,8 +8,9 @@ use super::steering::Entry;
 use super::{Arrival, Headers, Why};
 use crate::model::{ContextId, Core, Io, Nic, Port, PortId};
 
+pub(in crate::model) const ETHERNET_HEADER: usize = 14;
 /// What a frame has besides the MTU: an Ethernet header and one VLAN tag.
-const OVERHEAD: usize = 18;
+const OVERHEAD: usize = ETHERNET_HEADER + 4;
 
 /// A frame without its FCS. It owns its bytes, since offloads change them on the way.
 #[derive(Clone)]
@@ -53,8 +54,9 @@ impl Port {
 }
 
 impl Core {
-    pub(in crate::model) fn frame_buffer(&mut self) -> Vec<u8> {
-        self.ethernet.spare_buffers.pop().unwrap_or_default()
+    /// Empty buffers for frames.
+    pub(in crate::model) fn spare_frames(&mut self) -> &mut Vec<Vec<u8>> {
+        &mut self.ethernet.spare_buffers
     }
 }
 
@@ -66,11 +68,20 @@ fn takers(entry: &Entry) -> impl Iterator<Item = (Qpn, u32)> {
 }
 
 impl Nic {
+    /// `None` while the port passes no frame at all.
+    pub fn longest_frame(&self, port: u8) -> Option<usize> {
+        self.port(port).ok().filter(|port| port.is_up()).map(Port::longest_frame)
+    }
+
+    pub fn has_sniffers(&self, port: u8) -> bool {
+        self.core.ethernet.steering.get(&port).is_some_and(|it| it.sniffers().is_some())
+    }
+
     /// Whether `frame` gets through `port`, in either direction.
     #[inline]
     pub fn passes_frame(&self, port: u8, frame: &Frame, headers: &Headers) -> Result<(), Why> {
         let (len, described) = (frame.bytes.len(), || Box::new(*headers));
-        match self.port(port).ok().filter(|port| port.is_up()).map(Port::longest_frame) {
+        match self.longest_frame(port) {
             None => Err(Why::PortDown { port, frame: described() }),
             Some(most) if len > most => Err(Why::OverMtu { len, most, frame: described() }),
             Some(_) => Ok(()),
@@ -117,6 +128,7 @@ impl Nic {
         is_matched
     }
 
+    #[inline(always)]
     fn hand_out(
         &mut self,
         io: &mut Io,

@@ -13,15 +13,14 @@ use super::transmit::{Failure, Halt};
 use super::{Burst, Engine, Qp, Timer};
 use crate::model::ethernet::offload::{self, FCS_LEN, Template};
 use crate::model::ethernet::{
-    Arrival, Checks, Frame, Landing, Pacer, Refusal, Spreader, ToSwitch, Why, check_offered,
+    Arrival, Checks, ETHERNET_HEADER, Frame, Landing, Pacer, Refusal, Spreader, ToSwitch, Why,
+    check_offered,
 };
 use crate::model::memory::append_bytes;
 use crate::model::time::wire_time;
 use crate::model::{
     ContextId, Core, Io, Nic, PortId, Work, cause as common, check_range, check_unused,
 };
-
-const ETHERNET_HEADER: usize = 14;
 
 pub(in crate::model) struct RawQp {
     pub context: ContextId,
@@ -91,6 +90,7 @@ impl Nic {
         self.qps.get_mut(&qpn).expect("a flow keeps its QP").raw_mut()
     }
 
+    #[inline]
     pub(in crate::model) fn receive_frame(
         &mut self,
         io: &mut Io,
@@ -204,6 +204,9 @@ impl Engine<'_> {
             if burst.is_full() {
                 return self.start_timer(Timer::Doorbell, wire_time(burst.bytes));
             }
+            if self.send_frames_express(&mut burst) {
+                continue;
+            }
             match self.send_frame(&mut burst) {
                 Ok(()) => {}
                 Err(Halt::Blocked) => return,
@@ -283,7 +286,8 @@ impl Engine<'_> {
     /// The oldest request's TSO header, if it has one, and then part of its payload.
     fn gather_frame(&mut self, part: Range<u32>) -> Result<Vec<u8>, Denied> {
         let spans = self.source(part.start, part.end - part.start)?;
-        let (mut frame, wqe) = (self.core.frame_buffer(), &self.qp.lane.wqes[0]);
+        let (mut frame, wqe) =
+            (self.core.spare_frames().pop().unwrap_or_default(), &self.qp.lane.wqes[0]);
         if let Extra::Tso { header, .. } = &wqe.extra {
             frame.extend_from_slice(header);
         }
@@ -297,8 +301,9 @@ impl Engine<'_> {
 
 /// Receiving.
 impl Engine<'_> {
+    #[inline]
     fn receive_frame(&mut self, arrival: &Arrival) -> Result<(), Why> {
-        let (qpn, state, flags) = (self.qp.qpn, self.state(), self.qp.flags);
+        let (qpn, flags) = (self.qp.qpn, self.qp.flags);
         let (raw, sent) = (self.qp.raw_mut(), arrival.frame);
         let loopback = match arrival.headers.is_multicast() {
             true => QpFlags::SELF_LOOPBACK_MULTICAST,
@@ -313,6 +318,12 @@ impl Engine<'_> {
             let wq = spreader.pick(self.core, arrival.headers);
             return self.core.receive_on_wq(self.io, wq, arrival);
         }
+        self.receive_on_own_queue(arrival)
+    }
+
+    #[inline(never)]
+    fn receive_on_own_queue(&mut self, arrival: &Arrival) -> Result<(), Why> {
+        let (qpn, state) = (self.qp.qpn, self.state());
         // mlx5 starts the receive queue on the way to INIT, not to RTR.
         if matches!(state, QpState::RESET | QpState::ERR) {
             return Err(Why::NotReceiving { qpn, state, frame: arrival.describe() });

@@ -1,4 +1,5 @@
 //! The express way of an RC send or write that fits one packet, taken by a whole run of them at once.
+//! Raw frames share some of its stages.
 //!
 //! It decides nothing. Each stage looks at the QP once, takes requests for as long as nothing is
 //! unusual about them, and leaves exactly what the ordinary path would have. The first that it does
@@ -7,6 +8,7 @@
 //!
 //! A stage first counts, and then extends a queue by the whole run, which builds entries in place.
 
+mod frames;
 mod post;
 mod receive;
 mod retire;
@@ -22,8 +24,14 @@ impl Engine<'_> {
     #[inline]
     fn is_express(&self) -> bool {
         let (qp, io) = (&*self.qp, &*self.io);
-        (qp.qp_type == QpType::RC && qp.attr.state == QpState::RTS)
-            && !(io.is_recorded || io.unkindness.is_some() || io.faults.hit_requests)
+        (qp.qp_type == QpType::RC && qp.attr.state == QpState::RTS) && io.allows_express()
+    }
+}
+
+impl Io {
+    #[inline]
+    pub(in crate::model) fn allows_express(&self) -> bool {
+        !(self.is_recorded || self.unkindness.is_some() || self.faults.hit_requests)
     }
 }
 

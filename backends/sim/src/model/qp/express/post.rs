@@ -12,8 +12,9 @@ impl Engine<'_> {
     /// Queues requests from the front of a list, and says how many.
     #[inline]
     pub(in crate::model::qp) fn post_express(&mut self, requests: &[Wr<'_>]) -> usize {
+        let requests = if self.is_express() { requests } else { self.plain_frames(requests) };
         // Behind a read, the checker looks for a missing fence.
-        let is_open = self.is_express()
+        let is_open = !requests.is_empty()
             && !self.core.profile.quirks.takes_only_plain_posts
             && self.qp.lane.last_fetch <= self.qp.lane.ended;
         let count = if is_open { enqueue(self.qp, self.core, self.io, requests) } else { 0 };

@@ -14,9 +14,14 @@ impl Engine<'_> {
     /// Ends sends and writes at the front of the queue whose packets are all done.
     #[inline]
     pub(in crate::model::qp) fn retire_express(&mut self) {
-        while self.is_express()
-            && self.qp.lane.requester.stuck.is_none()
-            && let Some(first) = self.qp.lane.wqes.front().filter(|wqe| is_done(&self.qp.lane, wqe))
+        if self.is_express() && self.qp.lane.requester.stuck.is_none() {
+            self.retire_done();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn retire_done(&mut self) {
+        while let Some(first) = self.qp.lane.wqes.front().filter(|wqe| is_done(&self.qp.lane, wqe))
             && let is_signaled = first.flags.contains(SendFlags::SIGNALED)
             && let count @ 1.. = tell_checker(self.qp, self.core, self.io, is_signaled)
         {
