@@ -4,13 +4,13 @@ import statistics
 from dataclasses import dataclass
 from typing import Iterator, Sequence, TypeVar
 
-from .gauges import PRIVATE, SHARED, Gauge
+from .gauges import MAPPINGS, PRIVATE, SHARED, Gauge
 
 T = TypeVar("T")
 
 # A heap settles in steps, and how much of a ring has been used depends on the latest traffic.
-# Whatever is counted has no slack.
-SLACK = {PRIVATE: 256, SHARED: 1024}
+# glibc keeps the stacks and arenas of as many threads as have ever run at once. The rest is exact.
+SLACK = {PRIVATE: 256, SHARED: 1024, MAPPINGS: 8}
 # The late sessions must come at least at this share of the early rate. A cost that grows in step
 # with the sessions so far would leave 0.58 of it.
 LEAST_PACE = 2 / 3

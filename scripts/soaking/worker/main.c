@@ -71,10 +71,10 @@ static void sabotage_if_asked(void)
 		lost = memset(malloc(16384), 1, 16384);
 	if (sabotages("slowdown"))
 		usleep(sessions * sessions * 20);
-	if (++sessions % 16)
-		return;
 	if (sabotages("mapping"))
 		lost = mmap(NULL, 1, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (++sessions % 16)
+		return;
 	if (sabotages("descriptor"))
 		MUST(open("/dev/null", O_RDONLY) >= 0);
 	if (sabotages("file"))
