@@ -22,6 +22,7 @@ cases! {
     progress: [
         one_sided_requests_reach_a_target_that_sleeps,
         a_write_reaches_a_target_that_spins_from_a_writer_that_sleeps,
+        programs_that_wait_on_their_memory_miss_no_turn,
         idle_processes_and_their_hub_do_not_wake,
         more_polling_threads_than_cores_lose_no_atomic,
         qps_that_share_a_full_ring_do_not_time_out,

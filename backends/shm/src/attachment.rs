@@ -139,9 +139,17 @@ impl Core {
             match rest {
                 Rest::Not => {}
                 _ if is_in_demand && vigil.is_due() && vigil.keep(|| self.bell.has_rung()) => {}
-                Rest::For(longest) => self.bell.sleep(Some(longest)),
+                Rest::For(longest) => self.rest(longest),
                 Rest::UntilWoken => self.bell.sleep(None),
             }
+        }
+    }
+
+    fn rest(&self, longest: Duration) {
+        let mut next = Some(longest);
+        while next.is_some() {
+            self.bell.sleep(next);
+            next = self.node.further_rest().filter(|_| !self.bell.has_rung());
         }
     }
 

@@ -1,5 +1,6 @@
 /* A device works whatever its program is doing, and rests when there is nothing to do. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "rig.h"
@@ -54,6 +55,46 @@ static void a_write_reaches_a_target_that_spins_from_a_writer_that_sleeps(void)
 	post(connection, IBV_WR_RDMA_WRITE, range(&host, 0, BUFFER_LEN));
 	join(target);
 	COMPLETES(host.cq, IBV_WC_SUCCESS);
+}
+
+enum { TURNS = 600 };
+
+/* The writes grow past the length up to which a payload travels with its header. */
+static void take_turns(int link, int first)
+{
+	struct host host = open_host();
+	struct connection connection = connect_over(&host, link);
+	meet(link);
+	for (int turn = 0; turn < TURNS; turn++) {
+		/* Each write ends one byte further on than the last. */
+		size_t len = 1 + turn;
+		unsigned char *bytes = (unsigned char *)host.bytes, value = 1 + turn % 255;
+		if (turn % 2 == first) {
+			/* Some answers come while the peer's last poll waits for them, and some later. */
+			if (turn % 7 == 0)
+				usleep(turn % 50);
+			memset(bytes + TURNS, value, len);
+			post(connection, IBV_WR_RDMA_WRITE, range(&host, TURNS, len));
+			COMPLETES(host.cq, IBV_WC_SUCCESS);
+		} else {
+			while (!atomic_load((atomic_uchar *)&bytes[len - 1]))
+				sched_yield();
+			CHECK(bytes[0] == value && !memcmp(bytes, bytes + 1, len - 1));
+		}
+	}
+	meet(link);
+}
+
+static void take_odd_turns(int link)
+{
+	take_turns(link, 1);
+}
+
+static void programs_that_wait_on_their_memory_miss_no_turn(void)
+{
+	struct process peer = spawn(take_odd_turns);
+	take_turns(peer.link, 0);
+	join(peer);
 }
 
 /* How often the threads of a process have been scheduled, the caller apart. */
@@ -311,6 +352,7 @@ int main(int argc, char **argv)
 {
 	return RUN_CASE(argc, argv, CASE(one_sided_requests_reach_a_target_that_sleeps),
 			CASE(a_write_reaches_a_target_that_spins_from_a_writer_that_sleeps),
+			CASE(programs_that_wait_on_their_memory_miss_no_turn),
 			CASE(idle_processes_and_their_hub_do_not_wake),
 			CASE(more_polling_threads_than_cores_lose_no_atomic),
 			CASE(qps_that_share_a_full_ring_do_not_time_out),

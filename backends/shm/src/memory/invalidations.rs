@@ -44,6 +44,7 @@ impl Invalidations {
     }
 
     /// Hands over the ranges from `next` on, and moves it past them.
+    #[inline(never)]
     pub fn read(&self, next: &mut u64, mut each: impl FnMut(Range<usize>)) {
         for position in *next..self.end() {
             let entry = self.entry(position);

@@ -152,7 +152,9 @@ impl HostMemory for ProgramMemory {
 
     fn drain_invalidations(&mut self, each: &mut dyn FnMut(Span)) {
         let invalidations = &self.registry.invalidations;
-        invalidations.read(&mut self.next_invalidation, |range| each(span_of(range)));
+        if invalidations.end() != self.next_invalidation {
+            invalidations.read(&mut self.next_invalidation, |range| each(span_of(range)));
+        }
     }
 }
 

@@ -62,7 +62,37 @@ impl Copier {
     ///
     /// What is mapped of the spans must be the caller's to read and to write. No source may overlap
     /// a target.
+    #[inline]
     pub unsafe fn transfer(
+        &mut self,
+        pins: &mut Pins,
+        (from, to): (&[Span], &[Span]),
+        direction: Direction,
+        direct: Option<Direct>,
+    ) -> Result<(), Unmapped> {
+        if let (&[from], &[to], Some(cpu)) = (from, to, direct) {
+            let ((source, readable), (target, writable)) =
+                (pins.locate(from, false), pins.locate(to, true));
+            let is_one_run = readable >= to.len && writable == to.len;
+            if is_one_run && source.reach.is_there() && target.reach.is_there() {
+                // SAFETY: the caller's promise, which holds wherever a pin's pages have gone.
+                let done = unsafe { cpu.copy(source.address, target.address, to.len, direction) };
+                if done == to.len {
+                    return Ok(());
+                }
+                let (mut from, mut to) = (from, to);
+                from.split_off_front(done);
+                to.split_off_front(done);
+                // SAFETY: the caller's promise.
+                return unsafe { self.transfer_in_parts(pins, (&[from], &[to]), direction, None) };
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer_in_parts(pins, (from, to), direction, direct) }
+    }
+
+    #[inline(never)]
+    unsafe fn transfer_in_parts(
         &mut self,
         pins: &mut Pins,
         (from, to): (&[Span], &[Span]),

@@ -122,6 +122,16 @@ impl Window {
         unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
     }
 
+    #[inline]
+    fn prefetch(&self, offset: usize) {
+        let _line = self.at::<i8>(offset, 1);
+        // SAFETY: it is only a hint, and every such CPU has the instruction.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line);
+        }
+    }
+
     fn span(&self, offset: usize, len: usize) -> Span {
         Span::pinned(self.at::<u8>(offset, len).expose_provenance(), len)
     }

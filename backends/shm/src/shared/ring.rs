@@ -180,6 +180,8 @@ impl Consumer {
             0 => return Ok(None),
             word => Lengths::from_word(word),
         };
+        // It is looked at as soon as this record has been handled.
+        self.window.prefetch(offset_of(self.read + lengths.whole()));
         let len = (lengths.head as usize).checked_sub(WORD);
         message.resize(len.filter(|_| lengths.whole() < CAPACITY).ok_or(Garbled)?, 0);
         self.window.read(start + WORD, message);

@@ -91,6 +91,7 @@ impl Links {
         }
     }
 
+    #[cold]
     fn read_notices(&mut self) -> Result<()> {
         for notice in self.line.ask::<Vec<Notice>>(&Request::Notices)? {
             match notice {
@@ -109,6 +110,7 @@ impl Links {
         Ok(())
     }
 
+    #[cold]
     fn link_to(&mut self, block: Block) -> Result<Option<MemberId>> {
         let way = self.line.ask::<Option<Way>>(&Request::Reach(block))?;
         let Some(Way { member, bell, ring: place }) = way else { return Ok(None) };
@@ -122,6 +124,7 @@ impl Links {
 
     /// Without the hub nobody would hear of a death, and a link that cannot be made or read would
     /// hold up its far end for ever. So the member leaves, and to both sides the other has died.
+    #[cold]
     fn leave(&mut self, cause: Error) {
         if self.lent.is_some() {
             self.cause_to_leave.get_or_insert(cause);
@@ -211,6 +214,9 @@ impl Uplink for Links {
     }
 
     fn flush(&mut self) {
+        if self.unflushed.is_empty() {
+            return;
+        }
         self.unflushed.retain(|member| {
             self.outbound.get_mut(member).is_some_and(|link| {
                 link.flush();

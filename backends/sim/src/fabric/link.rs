@@ -119,7 +119,7 @@ impl World {
 
     /// Delivers the first of `run`, and perhaps more that are no longer than `longest`. Says how many.
     #[inline]
-    fn arrive(&mut self, run: &mut [Packet], longest: u32) -> usize {
+    pub fn arrive(&mut self, run: &mut [Packet], longest: u32) -> usize {
         if !run[0].is_response()
             && let Some((nic, port)) = addressee(&self.network, &mut self.nics, &run[0])
             && let taken @ 1.. = nic.take_express(&mut self.io, port, run, longest)

@@ -58,8 +58,8 @@ pub(crate) use loss::{Loss, Remains, Ring};
 pub(crate) use memory::{HostMemory, Mapping, Span, Unmapped};
 pub(crate) use multicast::Subscription;
 pub(crate) use packet::{
-    Atomic, Body, Connection, Link, MULTICAST_LIDS, Mac, Nak, NextHop, Operation, Origin, Packet,
-    PortId, Position, RemoteRange, Request, Response, Route, Work,
+    Atomic, Body, Link, MULTICAST_LIDS, Mac, Nak, NextHop, Operation, Origin, Packet, PortId,
+    Position, RemoteRange, Request, Response, Route, Work,
 };
 pub(crate) use port::{Neighbours, Placing, Port, PortKind};
 pub(crate) use qp::{Effect, TargetChange, Timer, qpn_of};

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use verbsim_api::{Gid, QpType};
 
 use super::message::Message;
-use super::{Bulk, MemberId, Pressure, Remote};
+use super::{Bulk, MemberId, Pressure, Remote, brief};
 use crate::fabric::faults::Lateness;
 use crate::fabric::world::World;
 use crate::model::ethernet::Frame;
@@ -35,8 +35,13 @@ impl Remote {
     }
 
     /// The other process that has `block`, if one has.
+    #[inline]
     pub(super) fn reach(&mut self, block: Block) -> Option<MemberId> {
-        if self.blocks.contains(&block) { None } else { self.uplink.reach(block) }
+        if self.reached.is_none_or(|(last, _)| last != block) {
+            let member = if self.blocks.contains(&block) { None } else { self.uplink.reach(block) };
+            self.reached = Some((block, member?));
+        }
+        self.reached.map(|(_, member)| member)
     }
 
     pub(super) fn tell(&mut self, member: MemberId, message: &Message<'_>) {
@@ -69,14 +74,12 @@ impl Remote {
         }
         if let Some(lateness) = late {
             self.outgoing.begin(&Message::Late(Cow::Borrowed(packet), lateness));
-        } else if self.routes.are_repeated {
+        } else if self.routes.are_repeated || !self.outgoing.begin_brief(packet) {
             self.outgoing.begin(&Message::Packet(Cow::Borrowed(packet)));
-        } else {
-            if self.routes.sent.get(&member) != Some(&packet.route) {
-                self.routes.sent.insert(member, packet.route);
-                self.tell(member, &Message::Route(packet.route));
-            }
-            self.outgoing.begin_routed(packet);
+        } else if self.routes.sent.get(&member) != Some(&packet.route) {
+            self.routes.sent.insert(member, packet.route);
+            self.tell(member, &Message::Route(packet.route));
+            self.outgoing.begin_brief(packet);
         }
         let (len, fill) = (packet.data.len(), &mut |into: &mut _| read(&packet.data, into, memory));
         let bulk = match len {
@@ -160,38 +163,46 @@ impl World {
 
     /// Handles the next message from another process, and says whether it is of a kind that no
     /// poll should have to wait for.
+    #[inline]
     pub(super) fn import(&mut self, up_to_mark: bool) -> Option<bool> {
         let remote = self.remote.as_mut()?;
         let (from, bulk) = remote.uplink.receive(&mut remote.incoming, up_to_mark)?;
         let bytes = std::mem::take(&mut remote.incoming);
-        let routed = remote.routes.read(from, &bytes);
-        // What its sender had announced comes first.
-        self.follow_news();
-        let is_urgent = match routed {
-            Some((packet, rest)) => self.import_packet(packet, payload_in(rest, bulk), None),
-            None => postcard::take_from_bytes(&bytes)
-                .is_ok_and(|(message, rest)| self.handle(from, message, (rest, bulk))),
-        };
-        let remote = self.remote.as_mut()?;
-        remote.incoming = bytes;
-        remote.uplink.release();
-        self.settle();
-        Some(is_urgent)
+        Some(self.import_message(from, bytes, bulk))
     }
 
-    fn handle(
-        &mut self,
-        from: MemberId,
-        message: Message<'_>,
-        (rest, bulk): (&[u8], Span),
-    ) -> bool {
+    #[inline(never)]
+    fn import_message(&mut self, from: MemberId, bytes: Vec<u8>, bulk: Span) -> bool {
+        // What its sender had announced comes first.
+        self.follow_news();
+        let is_urgent = if brief::starts(&bytes) {
+            let route = self.remote.as_ref().and_then(|remote| remote.routes.received.get(&from));
+            let mut rest = &bytes[..];
+            match &mut route.and_then(|route| brief::read(&mut rest, route)) {
+                Some(packet) => self.import_packet(packet, payload_in(rest, bulk), None),
+                None => false,
+            }
+        } else {
+            self.handle(from, &bytes, bulk)
+        };
+        if let Some(remote) = &mut self.remote {
+            remote.incoming = bytes;
+            remote.uplink.release();
+        }
+        self.settle();
+        is_urgent
+    }
+
+    #[inline(never)]
+    fn handle(&mut self, from: MemberId, bytes: &[u8], bulk: Span) -> bool {
+        let Ok((message, rest)) = postcard::take_from_bytes(bytes) else { return false };
         let exists = |nic: u32| (nic as usize) < self.nics.len();
         match message {
-            Message::Packet(packet) => {
-                return self.import_packet(packet.into_owned(), payload_in(rest, bulk), None);
+            Message::Packet(mut packet) => {
+                return self.import_packet(packet.to_mut(), payload_in(rest, bulk), None);
             }
-            Message::Late(packet, by) => {
-                return self.import_packet(packet.into_owned(), payload_in(rest, bulk), Some(by));
+            Message::Late(mut packet, by) => {
+                return self.import_packet(packet.to_mut(), payload_in(rest, bulk), Some(by));
             }
             Message::Route(route) => {
                 self.remote.iter_mut().for_each(|it| _ = it.routes.received.insert(from, route));
@@ -210,7 +221,12 @@ impl World {
     }
 
     /// Like a sender's memory, the payload is there only until the packet has been delivered.
-    fn import_packet(&mut self, mut packet: Packet, payload: Span, late: Option<Lateness>) -> bool {
+    fn import_packet(
+        &mut self,
+        packet: &mut Packet,
+        payload: Span,
+        late: Option<Lateness>,
+    ) -> bool {
         if packet.origin.nic as usize >= self.nics.len() {
             return false;
         }
@@ -224,8 +240,8 @@ impl World {
         // Later packets must not pass it, even if its fault had ended before this process joined.
         self.io.faults.hit_links |= late.is_some();
         match self.io.faults.hit_links {
-            true => self.import_over_faulty_link(packet, late.unwrap_or_default()),
-            false => self.deliver(packet),
+            true => self.import_over_faulty_link(packet.clone(), late.unwrap_or_default()),
+            false => _ = self.arrive(std::slice::from_mut(packet), u32::MAX),
         }
         is_urgent
     }

@@ -21,6 +21,7 @@ impl World {
         self.remote.as_ref()?.uplink.counts(nic)
     }
 
+    #[inline]
     fn count_transfer(
         &self,
         from: u32,
@@ -29,15 +30,16 @@ impl World {
         is_group: bool,
     ) {
         use Counter::*;
-        let sender = self.counts(from).map(|it| (it, [SentBytes, SentPackets, SentMulticasts]));
-        let receivers = to.filter_map(|nic| self.counts(nic));
-        let receivers =
-            receivers.map(|it| (it, [ReceivedBytes, ReceivedPackets, ReceivedMulticasts]));
-        for (counts, [bytes, packets, multicasts]) in sender.into_iter().chain(receivers) {
+        let add_to = |nic, [bytes, packets, multicasts]: [Counter; 3]| {
+            let Some(counts) = self.counts(nic) else { return };
             add(counts, bytes, len.into());
             add(counts, packets, count.into());
-            add(counts, multicasts, is_group.into());
-        }
+            if is_group {
+                add(counts, multicasts, 1);
+            }
+        };
+        add_to(from, [SentBytes, SentPackets, SentMulticasts]);
+        to.for_each(|nic| add_to(nic, [ReceivedBytes, ReceivedPackets, ReceivedMulticasts]));
     }
 
     fn count_one(&self, nic: Option<u32>, counter: Counter) {

@@ -87,6 +87,7 @@ impl World {
         }
     }
 
+    #[inline(never)]
     fn release_waiting_senders(&mut self) {
         let Some(Remote { held, uplink, .. }) = self.remote.as_deref_mut() else { return };
         let is_patrol = held.patrol_at.take_if(|at| *at <= self.io.now).is_some();
@@ -124,9 +125,14 @@ impl World {
 
     #[inline]
     pub(super) fn echo_probes(&mut self) {
-        let Some(remote) = self.remote.as_mut().filter(|it| !it.held.probes.is_empty()) else {
-            return;
-        };
+        if self.remote.as_ref().is_some_and(|remote| !remote.held.probes.is_empty()) {
+            self.echo_answered_probes();
+        }
+    }
+
+    #[cold]
+    fn echo_answered_probes(&mut self) {
+        let Some(remote) = &mut self.remote else { return };
         for (qpn, alarm) in std::mem::take(&mut remote.held.probes) {
             let asker = requester_of(alarm);
             if self.nics.iter().any(|nic| nic.owes_responses(qpn, asker)) {
@@ -146,7 +152,8 @@ impl World {
 
     /// Nothing waits for a process that has ended.
     pub(super) fn stop_waiting_for(&mut self, gone: MemberId) {
-        let Some(Remote { held, routes, .. }) = self.remote.as_deref_mut() else { return };
+        let Some(Remote { held, reached, routes, .. }) = self.remote.as_deref_mut() else { return };
+        *reached = None;
         routes.forget(gone);
         let timeouts = held.timeouts.extract_if(.., |_, member| *member == gone);
         self.alarms.extend(timeouts.map(|(alarm, _)| Reverse(alarm)));

@@ -8,10 +8,11 @@
 //! | `carry` | Packets and frames, out and in |
 //! | `count` | The ports' counters |
 //! | `hold` | Timers that must wait for another process |
-//! | `message` | What goes through a ring, as bytes |
+//! | `message`, `brief` | What goes through a ring, as bytes |
 //! | `progress` | Who drives a node: the program's polls, or a thread |
 //! | `publish`, `registry` | What all nodes must know: the node's half, and the hub's |
 
+mod brief;
 mod carry;
 mod count;
 #[cfg(feature = "fuzzing")]
@@ -46,6 +47,7 @@ use crate::scenario::HostPlan;
 pub struct Node {
     shared: Arc<Shared>,
     device_count: usize,
+    trust: progress::Trust,
 }
 
 /// Something that an open context or manager keeps alive.
@@ -62,6 +64,8 @@ pub(super) struct Remote {
     steerers: BTreeMap<Block, usize>,
     held: hold::Held,
     polls: progress::Polls,
+    /// The last block that was looked for, and whose it is.
+    reached: Option<(Block, MemberId)>,
     routes: message::Routes,
     outgoing: message::Draft,
     /// The message that is being read.
@@ -72,7 +76,18 @@ impl Remote {
     fn new(uplink: Box<dyn Uplink>) -> Self {
         let (blocks, listeners, steerers, held, polls, routes, outgoing, incoming) =
             Default::default();
-        Self { uplink, blocks, listeners, steerers, held, polls, routes, outgoing, incoming }
+        Self {
+            uplink,
+            blocks,
+            listeners,
+            steerers,
+            held,
+            polls,
+            reached: None,
+            routes,
+            outgoing,
+            incoming,
+        }
     }
 
     pub fn connection_manager(
@@ -107,13 +122,14 @@ impl Node {
     ) -> Result<Self> {
         let shared = Shared::undriven(settings, uptime);
         let device_count = add_hosts(&shared, hosts)?;
-        shared.with(|world| {
+        let trust = shared.with(|world| {
             world.io.memory = memory;
             // No process makes more than one connection per nanosecond.
             world.nics.iter_mut().for_each(|nic| nic.share(uptime.as_nanos() as u64));
             world.remote = Some(Box::new(Remote::new(uplink)));
+            world.trust()
         });
-        Ok(Self { shared, device_count })
+        Ok(Self { shared, device_count, trust })
     }
 
     /// Opens a context on the device at `index` among those of all hosts.
@@ -134,6 +150,12 @@ impl Node {
     /// Handles all that has arrived so far.
     pub fn drain(&self) {
         self.shared.with(World::drain);
+    }
+
+    /// How much longer a thread that has not been woken can rest, since the program is polling. It
+    /// takes no lock, for which the two would fight.
+    pub fn further_rest(&self) -> Option<Duration> {
+        self.trust.time_left()
     }
 
     /// Does some of what is due. A thread must call this whenever the uplink is woken, and when

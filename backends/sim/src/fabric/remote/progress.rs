@@ -1,9 +1,12 @@
 //! Who drives a node. Posting transmits, a poll that finds nothing takes what has arrived, and a
 //! thread does both for a program that is not polling.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Remote;
+use crate::fabric::pace::Pace;
 use crate::fabric::shared::Clock;
 use crate::fabric::world::World;
 use crate::model::Time;
@@ -37,7 +40,22 @@ pub(super) struct Polls {
     in_vain: u32,
     /// Until when the program counts as polling.
     trusted_until: Option<Time>,
+    /// The same in nanoseconds, or 0.
+    shown: Arc<AtomicU64>,
     dialogue: Dialogue,
+}
+
+/// Until when the program counts as polling, for a thread that does not have the lock.
+pub(super) struct Trust {
+    until: Arc<AtomicU64>,
+    pace: Option<Pace>,
+}
+
+impl Trust {
+    pub fn time_left(&self) -> Option<Duration> {
+        let until = Time::ZERO + Duration::from_nanos(self.until.load(Relaxed));
+        self.pace.map(|pace| pace.wall_span(pace.now(), until)).filter(|left| !left.is_zero())
+    }
 }
 
 /// Programs that talk by one-sided requests wait on their memory, where only the thread can serve them.
@@ -52,6 +70,12 @@ enum Dialogue {
 }
 
 impl Polls {
+    #[inline]
+    fn trust_until(&mut self, until: Option<Time>) -> Option<Time> {
+        self.shown.store(until.map_or(0, |at| at.elapsed().as_nanos() as u64), Relaxed);
+        std::mem::replace(&mut self.trusted_until, until)
+    }
+
     #[inline]
     pub fn note_one_sided(&mut self, is_ours: bool) {
         self.dialogue = match (is_ours, self.dialogue) {
@@ -74,6 +98,12 @@ impl Remote {
 }
 
 impl World {
+    pub(super) fn trust(&self) -> Trust {
+        let until = self.remote.as_ref().map(|remote| Arc::clone(&remote.polls.shown));
+        let pace = if let Clock::Wall(clock) = &self.clock { Some(clock.pace) } else { None };
+        Trust { until: until.unwrap_or_default(), pace }
+    }
+
     /// Before a call. Unlike a threaded fabric's, a node's clock never lags: peers wait in real time.
     pub(in crate::fabric) fn catch_up_node(&mut self, now: Time) {
         self.io.now = self.io.now.max(now);
@@ -119,22 +149,25 @@ impl World {
         };
         let polls = &mut remote.polls;
         polls.since_arming = polls.since_arming.saturating_add(1);
-        polls.trusted_until = (polls.since_arming >= POLLS_TO_TRUST)
-            .then(|| self.io.now + clock.pace.model_span(NAP));
+        if polls.since_arming >= POLLS_TO_TRUST {
+            polls.trust_until(Some(self.io.now + clock.pace.model_span(NAP)));
+        }
         polls.in_vain = polls.in_vain.saturating_add(1);
         if (2..POLLS_TO_YIELD).contains(&polls.in_vain) {
             remote.uplink.linger();
         }
         if let ((1.., _), Some(remote)) = (self.import_batch(), &mut self.remote) {
+            // The rest is done when the call ends.
             remote.polls.in_vain = 0;
+        } else {
+            self.hurry();
         }
-        self.hurry();
         true
     }
 
     /// Ends a poll, and says whether its thread should give up its core.
     pub(in crate::fabric) fn is_polling_in_vain(&mut self, has_found: bool) -> bool {
-        let Some(Remote { polls, uplink, .. }) = self.remote.as_deref_mut() else { return false };
+        let Some(Remote { polls, .. }) = self.remote.as_deref_mut() else { return false };
         if !has_found {
             return polls.in_vain >= POLLS_TO_YIELD;
         }
@@ -142,18 +175,25 @@ impl World {
         // This may be the last poll for a while, and can spare the thread a wake-up.
         if polls.dialogue == Dialogue::TheirTurn {
             polls.dialogue = Dialogue::None;
-            if uplink.keep_watch() && self.import_batch().0 == BATCH {
-                self.remote.iter_mut().for_each(|remote| remote.wake_thread());
-            }
+            self.keep_watch();
         }
         false
+    }
+
+    fn keep_watch(&mut self) {
+        self.hurry();
+        if self.remote.as_mut().is_some_and(|remote| remote.uplink.keep_watch())
+            && self.import_batch().0 == BATCH
+        {
+            self.remote.iter_mut().for_each(|remote| remote.wake_thread());
+        }
     }
 
     /// The program has asked for a notification, so it may stop polling at any moment.
     pub(in crate::fabric) fn expect_sleep(&mut self) {
         let Some(remote) = &mut self.remote else { return };
         remote.polls.since_arming = 0;
-        if remote.polls.trusted_until.take().is_some() {
+        if remote.polls.trust_until(None).is_some() {
             remote.uplink.wake();
         }
     }
@@ -165,7 +205,7 @@ impl World {
         let (Some(remote), Clock::Wall(clock)) = (&mut self.remote, &mut self.clock) else {
             return (Rest::UntilWoken, false);
         };
-        remote.polls.trusted_until.take_if(|until| *until <= now);
+        remote.polls.trust_until(remote.polls.trusted_until.filter(|until| *until > now));
         let has_more = match remote.polls.trusted_until {
             Some(_) => was_urgent && count == BATCH,
             None => remote.uplink.wake_for_everything() || remote.has_room_again(),

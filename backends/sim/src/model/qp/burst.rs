@@ -15,6 +15,15 @@ const HEADER_BYTES: u32 = 64;
 const MOST_PACKETS: u32 = 64;
 const MOST_BYTES: u32 = 64 << 10;
 const LONGEST_STRIDE: u32 = 1 << 20;
+/// Between processes the copies take real time, and a full ring holds a sender back. So the wire is
+/// this many times as fast there, or it would be the slowest of the three.
+const SHARED_SPEED_UP: u32 = 8;
+/// With its burst, it must fit the half of a ring that senders keep free.
+const LONGEST_SHARED_STRIDE: u32 = 64 << 10;
+
+fn speed_up(is_shared: bool) -> u32 {
+    if is_shared { SHARED_SPEED_UP } else { 1 }
+}
 
 pub(super) struct Burst {
     pub packets: u32,
@@ -25,6 +34,7 @@ pub(super) struct Burst {
     prepaid_bytes: u32,
     /// What an unkind schedule adds to the time that it takes.
     pause: Duration,
+    speed_up: u32,
 }
 
 /// The middle packets of a message that go with the next burst, on top of its own.
@@ -32,6 +42,7 @@ pub(super) struct Burst {
 pub(super) struct Stride {
     packets: u16,
     mtu: u16,
+    is_shared: bool,
 }
 
 impl Stride {
@@ -40,7 +51,7 @@ impl Stride {
     }
 
     pub fn time(self) -> Duration {
-        wire_time(self.bytes())
+        wire_time(self.bytes() / speed_up(self.is_shared))
     }
 }
 
@@ -52,6 +63,7 @@ impl Burst {
             most_packets: MOST_PACKETS,
             prepaid_bytes: 0,
             pause: Duration::ZERO,
+            speed_up: 1,
         }
     }
 
@@ -78,7 +90,7 @@ impl Burst {
 
     /// The time until the next, but for its stride.
     pub fn rest(&self) -> Duration {
-        wire_time(self.bytes.saturating_sub(self.prepaid_bytes)) + self.pause
+        wire_time(self.bytes.saturating_sub(self.prepaid_bytes) / self.speed_up) + self.pause
     }
 }
 
@@ -90,19 +102,25 @@ impl Engine<'_> {
             None => Burst {
                 most_packets: MOST_PACKETS + u32::from(stride.packets),
                 prepaid_bytes: stride.bytes(),
+                speed_up: speed_up(self.core.sharing.is_some()),
                 ..Burst::new()
             },
         }
     }
 
     /// The next stride of a message that has begun, and has so many packets `left`. There is none
-    /// where a loss would have all of it sent again, or where it would not fit a ring.
+    /// where a loss would have all of it sent again.
     pub(super) fn stride_for(&mut self, left: u32) -> Stride {
-        if self.io.faults.hit_links || self.io.unkindness.is_some() || self.core.sharing.is_some() {
+        if self.io.faults.hit_links || self.io.unkindness.is_some() {
             return Stride::default();
         }
-        let mtu = self.mtu();
-        Stride { packets: left.saturating_sub(1).min(LONGEST_STRIDE / mtu) as u16, mtu: mtu as u16 }
+        let (mtu, is_shared) = (self.mtu(), self.core.sharing.is_some());
+        let longest = if is_shared { LONGEST_SHARED_STRIDE } else { LONGEST_STRIDE };
+        Stride {
+            packets: left.saturating_sub(1).min(longest / mtu) as u16,
+            mtu: mtu as u16,
+            is_shared,
+        }
     }
 
     /// How long the peer may be silent while it strides through the oldest request's answer.
