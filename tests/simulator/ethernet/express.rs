@@ -3,20 +3,20 @@
 
 use std::time::Duration;
 
-use verbsim::ethernet::{Flow, WorkQueue};
-use verbsim::sim::PortConfig;
-use verbsim::{Arm, Channel, Cq, Mtu, Qp, Region, Sge};
+use verbsim::ethernet::{Counters, Flow, WorkQueue};
+use verbsim::sim::{Device, PortConfig};
+use verbsim::{Arm, Channel, Context, Cq, Mtu, Qp, Region, Sge};
 
 use super::*;
 
-const SEEDS: u64 = 80;
+const SEEDS: u64 = 100;
 const STEPS: usize = 12;
 const QUEUES: usize = 2;
 
 /// Two hosts, and choices that follow from the fabric's seed.
 struct Run {
     fabric: Fabric,
-    net: Net,
+    devices: [Device; 2],
     sender: Qp,
     queues: Vec<WorkQueue>,
     channels: [Channel; 2],
@@ -26,6 +26,7 @@ struct Run {
     entries: [Sge; 2],
     frame: Frame,
     flows: Vec<Flow>,
+    counters: Counters,
     posted: u64,
 }
 
@@ -33,10 +34,14 @@ impl Run {
     fn new(seed: u64, is_recorded: bool) -> Result<Self> {
         let fabric = privileged().seed(seed).trace_hash(is_recorded).build()?;
         let seldom = || fabric.choose(8) == 0;
-        let mtu = if seldom() { Mtu::MTU_512 } else { Mtu::MTU_1024 };
-        let device = DeviceConfig::new(Profile::roce()).port(PortConfig::new().mtu(mtu));
-        let net = Net::simulated(&fabric, device)?;
-        let hosts = [net.host(0)?, net.host(1)?];
+        let device = |name| {
+            let port = PortConfig::new().mtu(if seldom() { Mtu::MTU_512 } else { Mtu::MTU_1024 });
+            fabric.add_host(name).add_device(DeviceConfig::new(Profile::roce()).port(port))
+        };
+        let devices = [device("sender")?, device("receiver")?];
+        let own = Context::open(&devices[0])?;
+        let is_loopback = seldom() && seldom();
+        let hosts = [own.clone(), if is_loopback { own } else { Context::open(&devices[1])? }];
         let pds = [hosts[0].alloc_pd()?, hosts[1].alloc_pd()?];
         let channels = [hosts[0].create_channel()?, hosts[1].create_channel()?];
         let cq = |side: usize| {
@@ -55,7 +60,8 @@ impl Run {
         let queue = |_| {
             let flags = [WqFlags::CVLAN_STRIPPING, WqFlags::SCATTER_FCS].into_iter();
             let config = WqConfig::new(&cqs[1]).depth(128).sges(2);
-            let wq = pds[1].create_wq(&config.flags(flags.filter(|_| seldom()).collect()))?;
+            let pd = if seldom() && seldom() { hosts[1].alloc_pd()? } else { pds[1].clone() };
+            let wq = pd.create_wq(&config.flags(flags.filter(|_| seldom()).collect()))?;
             wq.modify(wq_to(WqState::RDY)).map(|()| wq)
         };
         let queues: Vec<_> = (0..QUEUES).map(queue).collect::<Result<_>>()?;
@@ -66,11 +72,24 @@ impl Run {
         if seldom() {
             flows.push(sender.create_flow(&FlowRule::new(1).kind(FlowKind::SNIFFER))?);
         }
+        let (plain_qp, counters) =
+            (pds[1].create_qp(&raw().cq(&cqs[1]))?, hosts[1].create_counters()?);
+        counters.attach(0, CounterKind::PACKETS)?;
+        let rule = |port| FlowRule::new(1).matching(udp_to(port));
+        flows.extend([
+            hash_qp.create_counted_flow(&rule(1), &counters)?,
+            hash_qp.create_flow(&rule(2).dropping())?,
+            hash_qp.create_flow(&rule(3).dont_trap())?,
+            plain_qp.create_flow(&rule(3).priority(1))?,
+            hash_qp.create_flow(&rule(4))?,
+            plain_qp.create_flow(&rule(4))?,
+            plain_qp.create_flow(&rule(5))?,
+        ]);
         let frame = Frame::new(hosts[1].mac_address(1)?, [6, 0, 0, 0, 0, 1]);
         let (entries, regions) = (regions.each_ref().map(|it| it.slice(..)), regions.map(Some));
         Ok(Self {
             fabric,
-            net,
+            devices,
             sender,
             queues,
             channels,
@@ -79,6 +98,7 @@ impl Run {
             entries,
             frame,
             flows,
+            counters,
             posted: 0,
         })
     }
@@ -105,7 +125,8 @@ impl Run {
     }
 
     fn some_frame(&self) -> Vec<u8> {
-        let mut frame = self.frame.to_port(if self.one_in(12) { 9 } else { 5678 });
+        let mut frame =
+            self.frame.to_port(if self.one_in(5) { self.fabric.choose(6) as u16 } else { 5678 });
         frame.from.set_port(self.fabric.choose(1000) as u16);
         frame.vlan = self.one_in(6).then_some(5);
         frame.dst = if self.one_in(12) { GROUP } else { frame.dst };
@@ -142,10 +163,10 @@ impl Run {
         match self.fabric.choose(40) {
             0 => self.regions[side] = None,
             1 => self.regions[side].as_mut().map_or(Ok(()), Region::remap)?,
-            2 => self.net.device(side).unwrap().set_link(1, self.one_in(2))?,
+            2 => self.devices[side].set_link(1, self.one_in(2))?,
             3 => self.queues[side].modify(wq_to(WqState::ERR))?,
             4 => self.sender.set_rate_limit(RateLimit::new(1_000_000 * side as u32))?,
-            5 => drop(self.flows.pop()),
+            5 => drop(self.flows.drain(..1.min(self.flows.len()))),
             6..10 => self.cqs[side].arm([Arm::Any, Arm::Solicited][self.fabric.choose(2)])?,
             _ => {
                 _ = self.receive();
@@ -153,7 +174,8 @@ impl Run {
             }
         }
         let nanoseconds = self.fabric.choose(8000) as u64;
-        self.net.block_on(self.net.sleep(Duration::from_nanos(nanoseconds)))
+        let context = self.sender.context();
+        context.block_on(context.sleep(Duration::from_nanos(nanoseconds)))?
     }
 
     /// All that a program could see.
@@ -161,8 +183,10 @@ impl Run {
         let mut completions = Vec::new();
         let polled = self.cqs.each_ref().map(|cq| cq.poll(&mut completions, usize::MAX));
         let events = self.channels.each_ref().map(Channel::try_next);
-        let counters = [0, 1].map(|side| self.net.device(side).unwrap().counters());
-        let (now, drops) = (self.fabric.now(), drops(&self.net));
+        let mut counted = [0];
+        let counted = self.counters.read(&mut counted).map(|()| counted);
+        let counters = (self.devices.each_ref().map(Device::counters), counted);
+        let (now, drops) = (self.fabric.now(), self.fabric.drops());
         format!("{now:?} {outcome:?} {polled:?} {completions:?} {events:?} {counters:?} {drops:?}")
     }
 }
@@ -186,6 +210,6 @@ fn the_express_way_leaves_what_the_ordinary_one_leaves() -> Result<()> {
         });
         assert!(express == ordinary, "seed {seed}: the bytes or the findings differ");
     }
-    assert!(landed > 50 * SEEDS as usize, "only {landed} frames landed");
+    assert!(landed > 40 * SEEDS as usize, "only {landed} frames landed");
     Ok(())
 }

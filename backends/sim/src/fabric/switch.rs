@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::check::explain_frame_drop;
 use super::network::Network;
 use super::world::World;
-use crate::model::ethernet::{Frame, Headers, ToSwitch, Why};
+use crate::model::ethernet::{Frame, Headers, Lookups, ToSwitch, Why};
 use crate::model::{Mac, PortId};
 use crate::record::Recorder;
 
@@ -44,7 +44,7 @@ impl World {
         match input {
             ToSwitch::Rules { at, has_rules: true } => _ = self.switch.listeners.insert(at),
             ToSwitch::Rules { at, has_rules: false } => _ = self.switch.listeners.remove(&at),
-            ToSwitch::Frame(frame) => {
+            ToSwitch::Frame(mut frame) => {
                 self.count_frame(&frame);
                 self.record_frame(&frame);
                 self.export_frame(&frame);
@@ -52,7 +52,7 @@ impl World {
                 if let Some(way) = self.open_way(&frame) {
                     self.carry_followers(&way);
                 }
-                self.nics[frame.from.nic as usize].recycle_frame(frame);
+                self.nics[frame.from.nic as usize].recycle_frame(&mut frame);
             }
         }
     }
@@ -77,15 +77,24 @@ impl World {
 
     /// No time passes meanwhile, so the ports stay as they are.
     fn carry_followers(&mut self, way: &Way) {
-        let follows =
-            |input: &mut ToSwitch| matches!(input, ToSwitch::Frame(next) if way.takes(next));
-        while let Some(ToSwitch::Frame(frame)) = self.io.frames.pop_front_if(follows) {
-            let headers = Headers::parse(&frame.bytes);
-            if !self.steer(way.to, &frame, &headers) {
+        // The frames stay where they are, since they are large.
+        let (mut queue, mut lookups) = (std::mem::take(&mut self.io.frames), Lookups::default());
+        let mut headers = Headers::default();
+        while let Some(ToSwitch::Frame(frame)) = queue.front_mut()
+            && way.takes(frame)
+        {
+            headers.replace_with(&frame.bytes);
+            let to = &mut self.nics[way.to.nic as usize];
+            if !to.take_frame_express(&mut self.io, way.to.port, (frame, &headers), &mut lookups)
+                && !self.steer(way.to, frame, &headers)
+            {
                 self.drop_uncarried(Why::NoRule { frame: Box::new(headers) });
             }
             self.nics[way.from.nic as usize].recycle_frame(frame);
+            queue.pop_front();
         }
+        queue.append(&mut self.io.frames);
+        self.io.frames = queue;
     }
 
     pub(super) fn carry_frame(&mut self, frame: &Frame) {
@@ -160,7 +169,6 @@ impl World {
         self.steer(to, frame, headers)
     }
 
-    #[inline]
     fn steer(&mut self, to: PortId, frame: &Frame, headers: &Headers) -> bool {
         let dropped = &mut |why: Why| drop_frame(&mut self.network, &mut self.recorder, why);
         self.nics[to.nic as usize].steer_frame(&mut self.io, to.port, (frame, headers), dropped)

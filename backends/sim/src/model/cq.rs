@@ -43,6 +43,14 @@ pub(super) struct Entry {
     pub release: Release,
 }
 
+impl Entry {
+    /// The QP that it names. A work queue's number names none.
+    #[inline]
+    fn qp(&self) -> Option<Qpn> {
+        (!matches!(self.release, Release::Wq(_))).then(|| self.completion.qpn())
+    }
+}
+
 pub(super) struct Cq {
     pub context: ContextId,
     pub fields: CqFields,
@@ -330,7 +338,7 @@ impl Nic {
     fn remove_polled(&mut self, io: &mut Io, handle: CqHandle, count: usize) {
         let (core, mut has_shared) = (&self.core, false);
         for entries in core.cqs[handle].oldest(count) {
-            for entries in entries.chunk_by(|a, b| a.completion.qpn() == b.completion.qpn()) {
+            for entries in entries.chunk_by(|a, b| a.qp() == b.qp()) {
                 let completions = entries.iter().map(|entry| &entry.completion);
                 if io.is_recorded {
                     for completion in completions.clone().cloned() {
@@ -338,7 +346,7 @@ impl Nic {
                     }
                 }
                 has_shared |= entries.iter().any(|entry| !entry.release.is_own());
-                match self.qps.get_mut(&entries[0].completion.qpn()) {
+                match entries[0].qp().and_then(|qpn| self.qps.get_mut(&qpn)) {
                     Some(qp) => qp.note_polled(io, core, entries),
                     None => io.note_polled(core, None, completions),
                 }

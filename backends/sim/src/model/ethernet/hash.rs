@@ -31,6 +31,7 @@ impl HashKeys {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Hasher {
     fields: F,
     toeplitz: Arc<Toeplitz>,

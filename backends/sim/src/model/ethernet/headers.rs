@@ -93,13 +93,21 @@ struct Reader<'a> {
 
 impl Headers {
     pub fn parse(frame: &[u8]) -> Self {
-        let (mut headers, mut reader) = (Self::default(), Reader { frame, at: 0 });
-        reader.stack(BRIDGED_ETHERNET, &mut headers.outer);
-        if let Some((carried, first)) = reader.carried(&headers.outer) {
-            headers.carried = Some(carried);
-            first.into_iter().for_each(|first| reader.stack(first, &mut headers.inner));
-        }
+        let mut headers = Self::default();
+        headers.replace_with(frame);
         headers
+    }
+
+    /// [`parse`](Self::parse) in place, which saves a copy.
+    #[inline]
+    pub fn replace_with(&mut self, frame: &[u8]) {
+        let mut reader = Reader { frame, at: 0 };
+        *self = Self::default();
+        reader.stack(BRIDGED_ETHERNET, &mut self.outer);
+        if let Some((carried, first)) = reader.carried(&self.outer) {
+            self.carried = Some(carried);
+            first.into_iter().for_each(|first| reader.stack(first, &mut self.inner));
+        }
     }
 
     pub fn is_multicast(&self) -> bool {

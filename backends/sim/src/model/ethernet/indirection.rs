@@ -13,6 +13,7 @@ pub(super) struct IndirectionTable {
 }
 
 /// What makes a raw QP a hash QP. It keeps its table alive until it is released.
+#[derive(Clone)]
 pub(in crate::model) struct Spreader {
     table: TableHandle,
     hasher: Hasher,

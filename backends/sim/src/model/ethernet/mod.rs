@@ -8,9 +8,11 @@
 //! | Steer | `flow`, with `steering`, `pattern` and `counters` |
 //! | Spread | `indirection`, with `hash` and `toeplitz` |
 //! | Land | `landing`, for `qp::raw` and `work_queue` |
+//! | The last three at once, for a run of plain frames | `express` |
 
 mod cause;
 mod counters;
+mod express;
 mod flow;
 mod hash;
 mod headers;
@@ -32,6 +34,7 @@ use verbsim_api::{CountersHandle, FlowHandle, Result, TableHandle, WqHandle};
 
 pub(super) use cause::Refusal;
 pub(crate) use cause::Why;
+pub(crate) use express::Lookups;
 pub(crate) use headers::Headers;
 pub(super) use indirection::Spreader;
 pub(super) use landing::{Arrival, Checks, Landing};

@@ -101,21 +101,27 @@ fn ip_bits(address: IpAddr) -> u128 {
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     pub fn of(headers: &Headers) -> Self {
         let mut key = Self::default();
         key.set_stack(OUTER, &headers.outer);
-        let Some(carried) = headers.carried else { return key };
-        key.set_stack(INNER, &headers.inner);
+        if let Some(carried) = headers.carried {
+            key.set_tunnel(carried, &headers.inner);
+        }
+        key
+    }
+
+    #[inline(never)]
+    fn set_tunnel(&mut self, carried: Carried, inner: &Stack) {
+        self.set_stack(INNER, inner);
         match carried {
-            Carried::Vxlan { vni } => key.set(OUTER, VNI, vni),
-            Carried::Gre { protocol, key: gre_key } => {
-                key.set(OUTER, GRE_PROTOCOL, protocol.0);
-                key.set(OUTER, GRE_KEY, gre_key.unwrap_or(0));
+            Carried::Vxlan { vni } => self.set(OUTER, VNI, vni),
+            Carried::Gre { protocol, key } => {
+                self.set(OUTER, GRE_PROTOCOL, protocol.0);
+                self.set(OUTER, GRE_KEY, key.unwrap_or(0));
             }
             _ => {}
         }
-        key
     }
 
     fn get(&self, side: usize, field: Field) -> u128 {

@@ -159,6 +159,13 @@ struct Group {
     entries: FxHashMap<Vec<u128>, Entry>,
 }
 
+impl Group {
+    #[inline(always)]
+    fn find(&self, key: &Key) -> Option<&Entry> {
+        self.entries.get(self.sieve.sift(key, &mut Key::default()))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Steering {
     /// In the order of their levels.
@@ -233,19 +240,27 @@ impl Steering {
     }
 
     /// Visits the entries that an arriving frame hits, in order.
-    #[inline]
     pub fn for_each_hit(&self, headers: &Headers, mut visit: impl FnMut(&Entry)) {
-        let (key, mut room, mut last_hit) = (Key::of(headers), Key::default(), None);
-        for Group { level, sieve, entries, .. } in &self.groups {
-            if last_hit != Some(level)
-                && let Some(entry) = entries.get(sieve.sift(&key, &mut room))
+        let (key, mut last_hit) = (Key::of(headers), None);
+        for group in &self.groups {
+            if last_hit != Some(group.level)
+                && let Some(entry) = group.find(&key)
             {
                 visit(entry);
-                if entry.drops || level.traps() {
+                if entry.drops || group.level.traps() {
                     return;
                 }
-                last_hit = Some(level);
+                last_hit = Some(group.level);
             }
         }
+    }
+
+    /// The QP that gets an arriving frame, with its tag, if that is all that happens to it.
+    #[inline(always)]
+    pub fn only_taker(&self, headers: &Headers) -> Option<(Qpn, u32)> {
+        let key = Key::of(headers);
+        let (level, entry) = self.groups.iter().find_map(|it| Some((it.level, it.find(&key)?)))?;
+        let [(qpn, _)] = entry.qps.0[..] else { return None };
+        (level.traps() && !entry.drops && entry.counters.0.is_empty()).then_some((qpn, entry.tag))
     }
 }

@@ -128,7 +128,6 @@ impl Nic {
         is_matched
     }
 
-    #[inline(always)]
     fn hand_out(
         &mut self,
         io: &mut Io,
@@ -143,9 +142,10 @@ impl Nic {
         }
     }
 
-    /// Takes back a frame of its own that the switch is done with.
-    pub fn recycle_frame(&mut self, Frame { mut bytes, .. }: Frame) {
-        bytes.clear();
-        self.core.ethernet.spare_buffers.push(bytes);
+    /// Takes back the buffer of a frame of its own that the switch is done with.
+    #[inline]
+    pub fn recycle_frame(&mut self, frame: &mut Frame) {
+        frame.bytes.clear();
+        self.core.ethernet.spare_buffers.push(std::mem::take(&mut frame.bytes));
     }
 }

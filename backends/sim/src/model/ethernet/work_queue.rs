@@ -1,9 +1,8 @@
 //! Work queues: receive queues that belong to no QP.
 
 use verbsim_api::{
-    Access, AsyncEvent, Cause, Completion, CqFields, CqHandle, EventKind, PdHandle, PostError,
-    RawPacketCaps, Recv, Result, Status, Subject, Success, WcOpcode, WqChange, WqFlags, WqHandle,
-    WqInfo, WqInit, WqState,
+    AsyncEvent, Cause, Completion, CqHandle, EventKind, PdHandle, PostError, RawPacketCaps, Recv,
+    Result, Status, Subject, Success, WqChange, WqFlags, WqHandle, WqInfo, WqInit, WqState,
 };
 
 use super::{Arrival, Checks, Ethernet, Landing, Refusal, Why, check_offered, common};
@@ -21,11 +20,11 @@ pub(super) struct WorkQueue {
     pub table_entries: usize,
     pd: PdHandle,
     /// With its real sizes, and the flags that are in force.
-    settings: WqInit,
+    pub settings: WqInit,
     /// Its `qpn` is the queue's number.
-    scope: Scope,
-    state: WqState,
-    queue: RecvQueue,
+    pub scope: Scope,
+    pub state: WqState,
+    pub queue: RecvQueue,
     /// What flushed requests point to; set in ERR.
     flush_cause: Option<Cause>,
 }
@@ -59,50 +58,12 @@ impl Core {
         self.ethernet.wqs[wq].queue.occupied -= 1;
     }
 
-    #[inline]
     pub(in crate::model) fn receive_on_wq(
         &mut self,
         io: &mut Io,
         handle: WqHandle,
         arrival: &Arrival,
     ) -> Result<(), Why> {
-        match self.land_express(io, handle, arrival) {
-            Some(()) => Ok(()),
-            None => self.land(io, handle, arrival),
-        }
-    }
-
-    /// Takes a frame that needs no offload and fits the first entry of a receive, as `land` would.
-    /// It changes nothing unless it does.
-    #[inline]
-    fn land_express(&mut self, io: &mut Io, handle: WqHandle, arrival: &Arrival) -> Option<()> {
-        let (wq, bytes) = (&self.ethernet.wqs[handle], &arrival.frame.bytes[..]);
-        let (receive, WqInit { cq: cq_handle, flags, .. }) =
-            (wq.queue.waiting.front()?, wq.settings);
-        let is_open = wq.state == WqState::RDY && flags.is_empty() && io.allows_express();
-        let (wr_id, number, len) = (receive.wr_id, wq.scope.qpn, bytes.len() as u32);
-        let sge = receive.sges.first().filter(|sge| is_open && len <= sge.len)?;
-        let target =
-            self.keys.grant(sge.lkey.0, wq.scope, Access::LOCAL_WRITE)?.span((sge.addr, len))?;
-        let fields = Some(&self.cqs[cq_handle]).filter(|cq| cq.quiet_room() > 0)?.fields;
-        self.is_plain(io, target).then_some(())?;
-        io.before_device_write(self, &[target]);
-        io.memory.write(bytes, target).ok()?;
-
-        self.ethernet.wqs[handle].queue.waiting.pop_front();
-        let timestamp = fields.contains(CqFields::TIMESTAMP).then(|| self.timestamp(io, cq_handle));
-        let cq = &mut self.cqs[cq_handle];
-        let mut success = Success::new(WcOpcode::RECV, len);
-        success.timestamp = timestamp.flatten();
-        success.flow_tag = if fields.contains(CqFields::FLOW_TAG) { arrival.tag } else { 0 };
-        let completion = Completion::succeeded(wr_id, number, success);
-        cq.entries.push_back(Entry { completion, release: Release::Wq(handle) });
-        cq.count_entries(io, (self.id, cq_handle), 1, None);
-        Some(())
-    }
-
-    #[inline(never)]
-    fn land(&mut self, io: &mut Io, handle: WqHandle, arrival: &Arrival) -> Result<(), Why> {
         let wq = &mut self.ethernet.wqs[handle];
         let (scope, state, number) = (wq.scope, wq.state, wq.scope.qpn);
         if state != WqState::RDY {

@@ -90,7 +90,10 @@ impl Nic {
         self.qps.get_mut(&qpn).expect("a flow keeps its QP").raw_mut()
     }
 
-    #[inline]
+    pub(in crate::model) fn spreader_of(&self, qpn: Qpn) -> Option<&Spreader> {
+        self.qps.get(&qpn)?.raw.as_ref()?.spreader.as_ref()
+    }
+
     pub(in crate::model) fn receive_frame(
         &mut self,
         io: &mut Io,
@@ -301,9 +304,8 @@ impl Engine<'_> {
 
 /// Receiving.
 impl Engine<'_> {
-    #[inline]
     fn receive_frame(&mut self, arrival: &Arrival) -> Result<(), Why> {
-        let (qpn, flags) = (self.qp.qpn, self.qp.flags);
+        let (qpn, state, flags) = (self.qp.qpn, self.state(), self.qp.flags);
         let (raw, sent) = (self.qp.raw_mut(), arrival.frame);
         let loopback = match arrival.headers.is_multicast() {
             true => QpFlags::SELF_LOOPBACK_MULTICAST,
@@ -318,12 +320,6 @@ impl Engine<'_> {
             let wq = spreader.pick(self.core, arrival.headers);
             return self.core.receive_on_wq(self.io, wq, arrival);
         }
-        self.receive_on_own_queue(arrival)
-    }
-
-    #[inline(never)]
-    fn receive_on_own_queue(&mut self, arrival: &Arrival) -> Result<(), Why> {
-        let (qpn, state) = (self.qp.qpn, self.state());
         // mlx5 starts the receive queue on the way to INIT, not to RTR.
         if matches!(state, QpState::RESET | QpState::ERR) {
             return Err(Why::NotReceiving { qpn, state, frame: arrival.describe() });

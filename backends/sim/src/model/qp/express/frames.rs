@@ -87,6 +87,7 @@ fn send(
             _ => break,
         };
         burst.add(1, bytes.len() as u32);
+        io.note_sent(wqe.watch);
         (count, total) = (count + 1, total + bytes.len());
         let work = (qp.qpn, Work { wr_id: wqe.wr_id, opcode: wqe.opcode, index: 0, refusal: None });
         io.frames.push_back(ToSwitch::Frame(Frame { from, context, work, bytes }));
