@@ -73,12 +73,14 @@ fn odp() -> Result<()> {
     const HUGE: usize = 64 << 30;
     let [client, server] = connect(&fabric().build()?, Profile::roce(), PAGE)?;
     let register = |len| server.node.pd.region(len, Access::FULL | Access::ON_DEMAND);
-    // The first one grows the device's tables.
-    drop(register(PAGE)?);
-    for (name, len) in [("4_KiB", PAGE), ("64_GiB", HUGE)] {
+    let heap_of = |len| {
         let before = heap_bytes();
-        let _region = register(len)?;
-        println!("odp/{name} {} bytes", heap_bytes() - before);
+        register(len).map(|_region| heap_bytes() - before)
+    };
+    // Now and then one grows a table of the device, whatever its own size.
+    for (name, len) in [("4_KiB", PAGE), ("64_GiB", HUGE)] {
+        let least = (0..8).try_fold(f64::MAX, |least, _| heap_of(len).map(|it| it.min(least)))?;
+        println!("odp/{name} {least} bytes");
     }
 
     let before = resident_bytes();

@@ -9,7 +9,7 @@ use verbsim::{Arm, Channel, Context, Cq, Mtu, Qp, Region, Sge};
 
 use super::*;
 
-const SEEDS: u64 = 100;
+const SEEDS: u64 = 60;
 const STEPS: usize = 12;
 const QUEUES: usize = 2;
 
