@@ -1,5 +1,6 @@
 //! The in-process fabric: hosts, their devices, and the time that they share.
 
+mod alarms;
 pub(crate) mod check;
 mod cm;
 mod config;

@@ -1,10 +1,8 @@
 //! Everything behind the fabric's lock, and the loop that moves it from event to event.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use verbsim_api::{Errno, Error, Result};
 
+use super::alarms::Alarms;
 use super::cm::Managers;
 use super::config::invalid;
 use super::faults;
@@ -19,7 +17,7 @@ use super::switch::Switch;
 use super::watchers::Watchers;
 use super::{DeviceConfig, FabricBuilder, PortConfig};
 use crate::fault::active::Faults;
-use crate::model::{Alarm, Io, Nic, Time};
+use crate::model::{Io, Nic, Time};
 use crate::random::{Purpose, Stream};
 use crate::record::Recorder;
 
@@ -50,7 +48,7 @@ pub(super) struct World {
     host_of_nic: Vec<usize>,
     /// "host/device" for each NIC.
     pub labels: Vec<String>,
-    pub alarms: BinaryHeap<Reverse<Alarm>>,
+    pub alarms: Alarms,
     pub links: Links,
     pub outages: Outages,
     pub strikes: faults::Record,
@@ -82,7 +80,7 @@ impl World {
             is_one_machine: false,
             host_of_nic: Vec::new(),
             labels: Vec::new(),
-            alarms: BinaryHeap::new(),
+            alarms: Alarms::default(),
             recorder: None,
             outages: Outages::default(),
             links: Links::default(),
@@ -155,7 +153,7 @@ impl World {
             self.carry_output();
         }
         while let Some(alarm) = self.io.timers.pop() {
-            self.alarms.push(Reverse(alarm));
+            self.alarms.push(alarm);
         }
         if !self.io.ready.is_empty() {
             self.wake_for_ready_queues();
@@ -180,7 +178,7 @@ impl World {
 
     /// When something next happens; perhaps only an alarm that is no longer wanted.
     pub fn next_event(&self) -> Option<Time> {
-        let alarm = self.alarms.peek().map(|Reverse(alarm)| alarm.at);
+        let alarm = self.alarms.first().map(|alarm| alarm.at);
         let patrol = self.remote.as_ref().and_then(|remote| remote.next_patrol());
         let traffic = Time::earlier(Time::earlier(self.links.next_arrival(), alarm), patrol);
         let plans = Time::earlier(self.outages.next_event(), self.managers.next_event());
@@ -191,8 +189,8 @@ impl World {
     pub fn next_real_event(&mut self) -> Option<Time> {
         loop {
             let next = self.next_event();
-            match self.alarms.peek() {
-                Some(&Reverse(alarm))
+            match self.alarms.first() {
+                Some(&alarm)
                     if Some(alarm.at) == next
                         && !self.nics[alarm.nic as usize].is_due_at(alarm) =>
                 {
@@ -220,7 +218,7 @@ impl World {
             self.settle();
         } else if self.links.late.next_arrival().is_some_and(|next| next <= at) {
             self.land_late();
-        } else if self.alarms.peek().is_some_and(|Reverse(alarm)| alarm.at <= at) {
+        } else if self.alarms.first().is_some_and(|alarm| alarm.at <= at) {
             self.ring_alarm();
         } else if !self.step_outages() && !self.step_managers() {
             self.watchers.time_is(at);
@@ -229,7 +227,7 @@ impl World {
     }
 
     fn ring_alarm(&mut self) {
-        if let Some(Reverse(alarm)) = self.alarms.pop()
+        if let Some(alarm) = self.alarms.pop()
             && !self.waits_for_link(alarm)
             && !self.holds_back(alarm)
         {

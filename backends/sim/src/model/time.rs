@@ -24,6 +24,8 @@ pub(crate) struct Time(u64);
 
 impl Time {
     pub const ZERO: Self = Self(0);
+    /// Later than any sum.
+    pub const NEVER: Self = Self(u64::MAX);
 
     /// The first of two times, either of which may be never.
     #[inline]
@@ -48,7 +50,8 @@ impl Add<Duration> for Time {
 
     #[inline]
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+        let nanos = u64::try_from(span.as_nanos()).unwrap_or(u64::MAX);
+        Self(self.0.saturating_add(nanos).min(Self::NEVER.0 - 1))
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! Between processes it waits at its receiver, so that it arrives even if its sender has ended.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -135,7 +134,7 @@ impl World {
             Cargo::Multicast(packet, to) => self.deliver_multicast_at(&packet, to),
             Cargo::Frame(frame, to) => self.land_frame(&frame, to),
             Cargo::Message(message) => self.land_message(&message),
-            Cargo::Alarm(alarm) => self.alarms.push(Reverse(alarm)),
+            Cargo::Alarm(alarm) => self.alarms.push(alarm),
             Cargo::Probe(qpn, alarm) => self.take_probe(qpn, alarm),
             Cargo::Echo(alarm) => self.take_echo(alarm),
         }

@@ -10,6 +10,9 @@ use verbsim_api::QpState;
 use super::Engine;
 use crate::model::{Alarm, Io, LATENCY, Late, Nic, Time};
 
+/// With few, the QPs of a large cluster run device by device, and find their device in the cache.
+const JITTER_STEPS: u64 = 10;
+
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
 )]
@@ -24,10 +27,17 @@ pub(crate) enum Timer {
     Report,
 }
 
-#[derive(Clone, Copy, Default)]
+/// Either time may be [`Time::NEVER`]. As options they would take twice the room, in every QP.
+#[derive(Clone, Copy)]
 struct Slot {
-    deadline: Option<Time>,
-    alarm: Option<Time>,
+    deadline: Time,
+    alarm: Time,
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self { deadline: Time::NEVER, alarm: Time::NEVER }
+    }
 }
 
 #[derive(Default)]
@@ -35,11 +45,11 @@ pub(super) struct Timers([Slot; 3]);
 
 impl Timers {
     pub fn is_running(&self, timer: Timer) -> bool {
-        self.0[timer as usize].deadline.is_some()
+        self.0[timer as usize].deadline != Time::NEVER
     }
 
     pub fn cancel(&mut self, timer: Timer) {
-        self.0[timer as usize].deadline = None;
+        self.0[timer as usize].deadline = Time::NEVER;
     }
 }
 
@@ -51,9 +61,9 @@ impl Engine<'_> {
     pub(super) fn set_timer(&mut self, timer: Timer, at: Time) {
         let lane = &mut self.qp.lane;
         let slot = &mut lane.timers.0[timer as usize];
-        slot.deadline = Some(at);
-        if slot.alarm.is_none_or(|alarm| alarm > at) {
-            slot.alarm = Some(at);
+        slot.deadline = at;
+        if slot.alarm > at {
+            slot.alarm = at;
             let (nic, qpn) = (self.core.id, self.qp.qpn);
             self.io.timers.push(Alarm { at, nic, qpn, lane: lane.id, timer });
         }
@@ -63,7 +73,8 @@ impl Engine<'_> {
     #[inline]
     pub(super) fn schedule(&mut self, timer: Timer) {
         if !self.qp.lane.timers.is_running(timer) {
-            let jitter = self.core.random.below(LATENCY.as_nanos() as u64);
+            let step = LATENCY.as_nanos() as u64 / JITTER_STEPS;
+            let jitter = step * self.core.random.below(JITTER_STEPS);
             let what = if timer == Timer::Respond { Late::Answer } else { Late::Start };
             let late = self.io.lateness(what).unwrap_or_default();
             self.start_timer(timer, LATENCY + Duration::from_nanos(jitter) + late);
@@ -85,12 +96,12 @@ impl Engine<'_> {
             return self.report_what_is_due(at);
         }
         let slot = &mut self.qp.lane.timers.0[timer as usize];
-        if slot.alarm.take_if(|alarm| *alarm == at).is_none() {
+        if slot.alarm != at {
             return;
         }
-        match (slot.deadline.take(), timer) {
-            (None, _) | (_, Timer::Report) => {}
-            (Some(later), _) if later > at => self.set_timer(timer, later),
+        match (std::mem::take(slot).deadline, timer) {
+            (Time::NEVER, _) | (_, Timer::Report) => {}
+            (later, _) if later > at => self.set_timer(timer, later),
             (_, Timer::Doorbell) if matches!(self.state(), QpState::SQE | QpState::ERR) => {
                 self.flush()
             }
@@ -116,7 +127,7 @@ impl Nic {
             let Some(slot) = lane.timers.0.get(alarm.timer as usize) else {
                 return lane.withheld.as_ref().is_some_and(|it| it.is_due_at(alarm.at));
             };
-            slot.alarm == Some(alarm.at) && slot.deadline == Some(alarm.at)
+            slot.alarm == alarm.at && slot.deadline == alarm.at
         }) || self.core.ethernet.awaits(alarm)
     }
 }
