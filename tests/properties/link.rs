@@ -43,6 +43,7 @@ pub fn rights(transport: QpType) -> Access {
 pub struct End {
     pub pd: Pd,
     pub cq: Cq,
+    #[allow(dead_code, reason = "the fuzz targets share this file")]
     pub channel: Channel,
     pub srq: Option<Srq>,
     xrcd: Option<Xrcd>,

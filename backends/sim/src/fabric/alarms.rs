@@ -58,9 +58,9 @@ impl Alarms {
     }
 }
 
-impl Extend<Reverse<Alarm>> for Alarms {
-    fn extend<I: IntoIterator<Item = Reverse<Alarm>>>(&mut self, alarms: I) {
-        self.recent.extend(alarms);
+impl Extend<Alarm> for Alarms {
+    fn extend<I: IntoIterator<Item = Alarm>>(&mut self, alarms: I) {
+        self.recent.extend(alarms.into_iter().map(Reverse));
     }
 }
 

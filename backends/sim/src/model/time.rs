@@ -26,6 +26,7 @@ impl Time {
     pub const ZERO: Self = Self(0);
     /// Later than any sum.
     pub const NEVER: Self = Self(u64::MAX);
+    const LAST: Self = Self(u64::MAX - 1);
 
     /// The first of two times, either of which may be never.
     #[inline]
@@ -51,7 +52,7 @@ impl Add<Duration> for Time {
     #[inline]
     fn add(self, span: Duration) -> Self {
         let nanos = u64::try_from(span.as_nanos()).unwrap_or(u64::MAX);
-        Self(self.0.saturating_add(nanos).min(Self::NEVER.0 - 1))
+        Self(self.0.saturating_add(nanos).min(Self::LAST.0))
     }
 }
 

@@ -5,7 +5,6 @@
 //! probe. The echo follows every answer to what was sent before, so what is still missing is lost.
 //! A packet that a fault holds up for less than the timeout is not lost, so neither passes one.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -97,7 +96,7 @@ impl World {
                 Pressure::Clear => alarms.len().min(SENDERS_AT_ONCE),
                 _ => 0,
             };
-            self.alarms.extend(alarms.drain(..count).map(Reverse));
+            self.alarms.extend(alarms.drain(..count));
             !alarms.is_empty()
         });
     }
@@ -156,7 +155,7 @@ impl World {
         *reached = None;
         routes.forget(gone);
         let timeouts = held.timeouts.extract_if(.., |_, member| *member == gone);
-        self.alarms.extend(timeouts.map(|(alarm, _)| Reverse(alarm)));
-        self.alarms.extend(held.senders.remove(&gone).into_iter().flatten().map(Reverse));
+        self.alarms.extend(timeouts.map(|(alarm, _)| alarm));
+        self.alarms.extend(held.senders.remove(&gone).into_iter().flatten());
     }
 }

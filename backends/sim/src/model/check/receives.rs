@@ -154,18 +154,27 @@ impl Nic {
     #[inline(never)]
     fn lend(&mut self, io: &mut Io, span: Span, loan: Loan, has_reported: &mut bool) {
         let mut clash = None;
-        while let Some((start, other)) =
-            self.core.checks.receives.take_last_within(span.start, loan.end)
-        {
+        let mut meet = |nic: &Self, start: usize, other: Loan| {
             if (other.queue, other.ordinal) != (loan.queue, loan.ordinal)
-                && self.is_outstanding(&other)
+                && nic.is_outstanding(&other)
             {
                 clash = Some((other, other.end.min(loan.end) - start.max(span.start)));
             }
+        };
+        let same =
+            self.core.checks.receives.loans.get_mut(&span.start).filter(|it| it.end == loan.end);
+        if let Some(other) = same.map(|same| std::mem::replace(same, loan)) {
+            meet(self, span.start, other);
+        } else {
+            while let Some((start, other)) =
+                self.core.checks.receives.take_last_within(span.start, loan.end)
+            {
+                meet(self, start, other);
+            }
+            self.core.checks.receives.starts.insert(span.start);
+            self.core.checks.receives.loans.insert(span.start, loan);
+            self.sweep_loans();
         }
-        self.core.checks.receives.starts.insert(span.start);
-        self.core.checks.receives.loans.insert(span.start, loan);
-        self.sweep_loans();
         if let Some((other, bytes)) = clash.filter(|_| !std::mem::replace(has_reported, true)) {
             io.find(
                 (Severity::Warning, FindingKind::OverlappingReceives),
