@@ -29,6 +29,8 @@ enum Step {
     PostReceive(u32, u32),
     /// The nanoseconds are few enough to stop in the middle of a message.
     Wait(u64),
+    /// So many queries. Unlike a wait, they let a train of ACKs arrive whole.
+    Spin(usize),
     SetLink(usize, bool),
     /// A key of this side goes: that of the first entries and of the peer, or that of the others.
     Deregister(usize, usize),
@@ -63,21 +65,22 @@ fn step(transport: QpType) -> impl Strategy<Value = Step> {
     let offset = prop_oneof![0..2048_u32, len()].prop_map(|offset| offset & !7);
     let room = prop_oneof![3 => Just(MAX_LEN), 1 => len()];
     let small = || strategies::request(transport, 300);
-    let receives = (0..14_usize, prop_oneof![6 => Just(300), 1 => 1..300_u32]);
+    let receives = (0..14_usize, prop_oneof![2 => Just(300), 1 => 1..300_u32]);
     prop_oneof![
         20 => ([small(), small(), small()], 1..12_usize, receives, prop::bool::weighted(0.2))
             .prop_map(|(shapes, count, receives, inline)| Step::Flurry(shapes, count, receives, inline)),
         12 => (strategies::request(transport, MAX_LEN), len(), offset)
             .prop_map(|(shape, cut, offset)| Step::Post(shape, cut, offset)),
         6 => (room, len()).prop_map(|(room, cut)| Step::PostReceive(room, cut)),
-        16 => prop_oneof![1000..8000_u64, 1000..100_000_u64].prop_map(Step::Wait),
+        10 => prop_oneof![1000..8000_u64, 1000..100_000_u64].prop_map(Step::Wait),
         2 => (side(), any::<bool>()).prop_map(|(side, up)| Step::SetLink(side, up)),
         2 => (side(), side()).prop_map(|(side, which)| Step::Deregister(side, which)),
         1 => (side(), side()).prop_map(|(side, which)| Step::Remap(side, which)),
+        16 => (4..14_usize).prop_map(Step::Spin),
         1 => Just(Step::FailTarget),
         6 => side().prop_map(Step::Await),
         3 => (side(), select(&[Arm::Any, Arm::Solicited][..])).prop_map(|(side, arm)| Step::Arm(side, arm)),
-        2 => (side(), 1..8_u32).prop_map(|(side, entries)| Step::ShrinkCq(side, entries)),
+        4 => (side(), 1..8_u32).prop_map(|(side, entries)| Step::ShrinkCq(side, entries)),
         2 => any::<u8>().prop_map(Step::Scribble),
     ]
 }
@@ -201,6 +204,7 @@ impl Run {
             Step::Scribble(byte) => {
                 self.regions[0].iter().try_for_each(|it| it.write(0, &[byte; 9]))
             }
+            Step::Spin(count) => (0..count).try_for_each(|_| self.link.sender.query().map(drop)),
             Step::FailTarget => self.link.target.modify(&QpAttr::new().with_state(QpState::ERR)),
         }
     }
@@ -237,8 +241,14 @@ fn run(case: &Case, is_recorded: bool) -> Result<Vec<String>> {
     Ok(run.seen)
 }
 
+/// The rarest differences take a few hundred cases to show.
+fn config() -> ProptestConfig {
+    let config = super::config();
+    ProptestConfig { cases: config.cases.max(240), ..config }
+}
+
 proptest! {
-    #![proptest_config(super::config())]
+    #![proptest_config(config())]
 
     #[test]
     fn short_cuts_leave_what_the_ordinary_path_leaves(case in case()) {

@@ -81,6 +81,30 @@ fn a_long_message_is_cut_at_the_mtu_and_outlives_a_short_timeout() -> Result<()>
 }
 
 #[test]
+fn a_long_write_takes_its_time_on_the_wire_in_strides_or_in_bursts() -> Result<()> {
+    let net = net(0);
+    let (client, server) = net.rc_pair()?;
+    let (local, remote) =
+        (client.region(1 << 20, Access::empty())?, server.region(1 << 20, Access::FULL)?);
+    let acks_of_a_write = || -> Result<u64> {
+        let acks = || net.device(1).unwrap().counters().packets;
+        let (start, before) = (net.now(), acks());
+        client.qp.post(Wr::write(local.slice(..), remote.remote()).signaled())?;
+        client.cq.wait()?.success()?;
+        let micros = (net.now() - start).as_micros();
+        assert!((84..94).contains(&micros), "1 MiB took {micros} µs at 100 Gbit/s");
+        Ok(acks() - before)
+    };
+    assert_eq!(acks_of_a_write()?, 2);
+    // A fault on the links, even one that never strikes, has it go burst by burst until it is healed.
+    net.fabric().unwrap().inject(verbsim::sim::Fault::drop().nth(1_000_000))?;
+    assert_eq!(acks_of_a_write()?, 17);
+    net.fabric().unwrap().heal_all();
+    assert_eq!(acks_of_a_write()?, 2);
+    Ok(())
+}
+
+#[test]
 fn timestamps_tick_at_the_profiles_rate() -> Result<()> {
     let net = Net::simulated(&Fabric::new(0), Profile::mlx5_roce())?;
     let cq = net.host(0)?.create_cq(verbsim::CqConfig::new(2).timestamps())?;
