@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::direct::DirectCq;
 use super::{Context, report_leak};
 use crate::raw::{ChannelHandle, CqHandle, CqInit, Source};
 use crate::{Arm, Completion, CqFields, Result, Tag};
@@ -73,6 +74,7 @@ pub struct Cq(Arc<CqInner>);
 struct CqInner {
     context: Context,
     handle: CqHandle,
+    direct: Option<DirectCq>,
     tag: Tag,
     _channel: Option<Channel>,
 }
@@ -99,6 +101,7 @@ impl Context {
         Ok(Cq(Arc::new(CqInner {
             context: self.clone(),
             handle,
+            direct: DirectCq::of(self.verbs(), handle),
             tag: init.tag,
             _channel: channel,
         })))
@@ -140,10 +143,20 @@ impl Cq {
     }
 
     /// The next completion, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn try_next(&self) -> Result<Option<Completion>> {
-        // SAFETY: the handle is live.
-        unsafe { self.context().verbs().poll_one(self.handle()) }
+        match self.0.direct {
+            // SAFETY: the handle is live.
+            Some(direct) => unsafe { direct.poll_one() },
+            None => self.poll_one(),
+        }
+    }
+
+    fn poll_one(&self) -> Result<Option<Completion>> {
+        let (verbs, mut next) = (self.context().verbs(), None);
+        // SAFETY: the handle is live, and storing calls no backend.
+        unsafe { verbs.poll_cq(self.handle(), 1, &mut |completion| next = Some(completion)) }?;
+        Ok(next)
     }
 
     /// Waits for the next completion, failed or not. On hardware this polls, with naps once it
@@ -155,7 +168,11 @@ impl Cq {
 
     /// Blocks until the next completion.
     pub fn wait(&self) -> Result<Completion> {
-        self.context().block_on(self.next())?
+        // SAFETY: the handle is live.
+        match unsafe { self.context().verbs().try_wait_cq(self.handle()) }? {
+            Some(completion) => Ok(completion),
+            None => self.context().block_on(self.next())?,
+        }
     }
 
     /// Blocks until the next completion, or gives `None` after `timeout`.

@@ -9,6 +9,7 @@ pub mod cm;
 mod context;
 mod cq;
 mod device_memory;
+mod direct;
 pub mod ethernet;
 mod leftovers;
 mod mr;

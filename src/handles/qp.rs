@@ -1,7 +1,9 @@
 //! Queue pairs.
 
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
+use super::direct::DirectQp;
 use super::multicast::Attachments;
 use super::{Context, Cq, Pd, QpConfig, Srq, Xrcd};
 use crate::raw::{QpHandle, QpInfo};
@@ -19,6 +21,7 @@ struct Inner {
     pd: Option<Pd>,
     info: QpInfo,
     dct_number: OnceLock<Qpn>,
+    direct: DirectQp,
     attachments: Attachments,
     /// Holds what else it was made from.
     config: QpConfig,
@@ -61,9 +64,11 @@ impl Qp {
         info: QpInfo,
         config: QpConfig,
     ) -> Self {
+        // SAFETY: the handle is live, and this context's.
+        let direct = unsafe { DirectQp::of(context.verbs(), info.handle) };
         let (context, pd, (dct_number, attachments)) =
             (context.clone(), pd.cloned(), Default::default());
-        Self(Arc::new(Inner { context, pd, info, dct_number, attachments, config }))
+        Self(Arc::new(Inner { context, pd, info, dct_number, direct, attachments, config }))
     }
 
     /// Its number. A DCT has 0 until it is in RTR.
@@ -147,24 +152,37 @@ impl Qp {
     ///
     /// It goes as a list, but as a batch where only a batch may hold it: on a DCI, and for a flush,
     /// an atomic write, or SRD's reads and writes.
-    #[inline]
+    #[inline(always)]
     pub fn post(&self, request: Wr<'_>) -> Result<()> {
-        let needs_batch = match (self.qp_type(), request.opcode) {
+        // One that goes directly owns no memory, and a drop would need it to be built.
+        let request = ManuallyDrop::new(request);
+        // SAFETY: the handle is live.
+        match unsafe { self.0.direct.post(&request) } {
+            Some(posted) => Ok(posted?),
+            None => self.post_one([ManuallyDrop::into_inner(request)]),
+        }
+    }
+
+    fn post_one(&self, request: [Wr<'_>; 1]) -> Result<()> {
+        let needs_batch = match (self.qp_type(), request[0].opcode) {
             (QpType::SRD, Opcode::SEND | Opcode::SEND_WITH_IMM) => false,
             (QpType::DCI | QpType::SRD, _) | (_, Opcode::FLUSH | Opcode::ATOMIC_WRITE) => true,
             _ => false,
         };
         if needs_batch {
-            return self.post_batch(&[request]);
+            return self.post_batch(&request);
         }
-        Ok(self.post_list(&[request])?)
+        Ok(self.post_list(&request)?)
     }
 
     /// Posts send requests, up to the first bad one. Those before it run.
     #[inline]
     pub fn post_list(&self, requests: &[Wr<'_>]) -> Result<(), PostError> {
-        let borrows =
-            |it: &Wr<'_>| it.destination.is_some() || matches!(it.operands, Operands::Bind(_));
+        // SAFETY: the handle is live.
+        if let Some(posted) = unsafe { self.0.direct.post_list(requests) } {
+            return posted;
+        }
+        let borrows = |it: &Wr<'_>| it.destination.is_some() || it.opcode == Opcode::BIND_MW;
         if requests.iter().any(borrows) {
             return self.post_borrowing(requests);
         }
@@ -188,9 +206,14 @@ impl Qp {
     }
 
     /// Posts one receive; `ENOMEM` if the queue is full, and `EINVAL` in RESET or with an SRQ.
-    #[inline]
+    #[inline(always)]
     pub fn post_recv(&self, request: Recv) -> Result<()> {
-        Ok(self.post_recv_list(&[request])?)
+        let request = ManuallyDrop::new(request);
+        // SAFETY: the handle is live.
+        match unsafe { self.0.direct.post_recv(&request) } {
+            Some(posted) => Ok(posted?),
+            None => Ok(self.post_recv_list(&[ManuallyDrop::into_inner(request)])?),
+        }
     }
 
     /// Posts receives, up to the first bad one.
@@ -212,7 +235,7 @@ impl Qp {
         if let Some(to) = &request.destination {
             context.check_owns(to.owner(), call, "address handle")?;
         }
-        if let Operands::Bind(bind) = &request.operands {
+        if let (Opcode::BIND_MW, Operands::Bind(bind)) = (request.opcode, &request.operands) {
             let [window, region] = bind.owners();
             context.check_owns(window, call, "window")?;
             context.check_owns(region, call, "region")?;

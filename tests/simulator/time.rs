@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use verbsim::sim::{Fabric, Profile};
+use verbsim::{Completion, Cq};
 
 use crate::net;
 use crate::support::*;
@@ -211,6 +212,31 @@ fn another_executor_drives_a_seeded_fabric() -> Result<()> {
         server.qp.post_recv(empty_recv(2))?;
         succeeds(&client.cq, 1, WcOpcode::SEND).await.map(drop)
     })
+}
+
+#[test]
+fn a_blocking_wait_ends_when_and_as_a_task_s_does() -> Result<()> {
+    let run = |seed: u64, wait: fn(&Cq) -> Result<Completion>| -> Result<Vec<String>> {
+        let fabric = Fabric::builder().seed(seed).loss((seed % 2) as f64 / 10.0).build()?;
+        let (client, server) = Net::simulated(&fabric, Profile::roce())?.rc_pair()?;
+        let bytes = client.region(200_000, Access::empty())?;
+        let inbox = server.region(200_000, Access::LOCAL_WRITE)?;
+        let mut seen = Vec::new();
+        for len in [8, 64, 200_000] {
+            for id in 0..4 {
+                server.qp.post_recv(Recv::new(inbox.slice(..)).id(id))?;
+                client.qp.post(Wr::send(bytes.slice(..len)).id(id).signaled())?;
+            }
+            for cq in [&client.cq, &server.cq].repeat(4) {
+                seen.push(format!("{:?} at {:?}", wait(cq)?, fabric.now()));
+            }
+        }
+        Ok(seen)
+    };
+    for seed in 0..20 {
+        assert_eq!(run(seed, Cq::wait)?, run(seed, |cq| cq.context().block_on(cq.next())?)?);
+    }
+    Ok(())
 }
 
 /// Everything that three racing clients can observe, under loss.

@@ -1,7 +1,10 @@
 //! Work completions.
 
+mod packed;
+
 use std::fmt;
 
+use self::packed::Packed;
 use crate::{Cause, Errno, Error, Gid, Lid, Opcode, Qpn, Result, Rkey};
 
 open_enum! {
@@ -128,16 +131,20 @@ impl Success {
 ///
 /// A device leaves most fields of a failed completion undefined, the opcode among them, so they
 /// are reachable only through [`success`](Self::success). A failure prints its cause.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
+#[repr(C)]
 pub struct Completion {
     wr_id: u64,
-    qpn: Qpn,
-    outcome: Result<Success, Failure>,
+    status: Status,
+    usual: Packed,
+    /// In place of the success in `usual`. Without it, a completion is one cache line that is copied as it is.
+    unusual: Option<Box<Result<Success, Failure>>>,
 }
+
+const _: () = assert!(size_of::<Completion>() <= 64);
 
 #[derive(Clone, Debug)]
 struct Failure {
-    status: Status,
     vendor_err: u32,
     cause: Option<Cause>,
     opcode: Option<WcOpcode>,
@@ -151,11 +158,17 @@ enum Request {
     Receive,
 }
 
+#[cold]
+fn boxed(success: Success) -> Box<Result<Success, Failure>> {
+    Box::new(Ok(success))
+}
+
 impl Completion {
     /// A request that succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn succeeded(wr_id: u64, qpn: Qpn, success: Success) -> Self {
-        Self { wr_id, qpn, outcome: Ok(success) }
+        let unusual = (!Packed::holds(&success)).then(|| boxed(success));
+        Self { wr_id, status: Status::SUCCESS, usual: Packed::new(qpn, success), unusual }
     }
 
     /// A request that failed.
@@ -166,17 +179,23 @@ impl Completion {
         vendor_err: u32,
         cause: Option<Cause>,
     ) -> Self {
+        let failure = Failure { vendor_err, cause, opcode: None, request: None };
         Self {
             wr_id,
-            qpn,
-            outcome: Err(Failure { status, vendor_err, cause, opcode: None, request: None }),
+            status,
+            usual: Packed::new(qpn, Success::default()),
+            unusual: Some(Box::new(Err(failure))),
         }
+    }
+
+    fn failure(&self) -> Option<&Failure> {
+        self.unusual.as_deref()?.as_ref().err()
     }
 
     /// For a device that defines a failure's opcode too.
     #[doc(hidden)]
     pub fn with_failed_opcode(mut self, opcode: WcOpcode) -> Self {
-        if let Err(failure) = &mut self.outcome {
+        if let Some(Err(failure)) = self.unusual.as_deref_mut() {
             failure.opcode = Some(opcode);
         }
         self
@@ -185,7 +204,7 @@ impl Completion {
     /// Has a failure print the opcode that was posted, or with none, that it was a receive.
     #[doc(hidden)]
     pub fn of_request(mut self, opcode: Option<Opcode>) -> Self {
-        if let Err(failure) = &mut self.outcome {
+        if let Some(Err(failure)) = self.unusual.as_deref_mut() {
             failure.request = Some(opcode.map_or(Request::Receive, Request::Send));
         }
         self
@@ -193,7 +212,7 @@ impl Completion {
 
     #[doc(hidden)]
     pub fn failed_opcode(&self) -> Option<WcOpcode> {
-        self.outcome.as_ref().err()?.opcode
+        self.failure()?.opcode
     }
 
     /// The request's id.
@@ -205,21 +224,22 @@ impl Completion {
     /// The local QP that ran the request.
     #[inline]
     pub fn qpn(&self) -> Qpn {
-        self.qpn
+        self.usual.qpn
     }
 
     /// How it ended.
     #[inline]
     pub fn status(&self) -> Status {
-        self.outcome.as_ref().map_or_else(|failure| failure.status, |_| Status::SUCCESS)
+        self.status
     }
 
     /// The details of a success. A failure becomes an `EIO` error that says what happened.
     #[inline]
     pub fn success(&self) -> Result<Success> {
-        match self.outcome {
-            Ok(success) => Ok(success),
-            Err(_) => Err(self.to_error()),
+        match self.unusual.as_deref() {
+            None => Ok(self.usual.unpack()),
+            Some(&Ok(success)) => Ok(success),
+            Some(Err(_)) => Err(self.to_error()),
         }
     }
 
@@ -232,37 +252,48 @@ impl Completion {
     #[doc(hidden)]
     #[inline]
     pub fn succeeded_as(&self) -> Option<WcOpcode> {
-        self.outcome.as_ref().ok().map(|success| success.opcode)
+        (self.status == Status::SUCCESS).then_some(self.usual.opcode)
     }
 
     /// The vendor's code for a failure; 0 on success.
     pub fn vendor_err(&self) -> u32 {
-        self.outcome.as_ref().map_or_else(|failure| failure.vendor_err, |_| 0)
+        self.failure().map_or(0, |failure| failure.vendor_err)
     }
 
     /// Why it failed. Only the simulator knows.
     pub fn cause(&self) -> Option<&Cause> {
-        self.outcome.as_ref().err()?.cause.as_ref()
+        self.failure()?.cause.as_ref()
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = self.unusual.as_deref().cloned().unwrap_or(Ok(self.usual.unpack()));
+        f.debug_struct("Completion")
+            .field("wr_id", &self.wr_id)
+            .field("qpn", &self.qpn())
+            .field("status", &self.status)
+            .field("outcome", &outcome)
+            .finish()
     }
 }
 
 impl fmt::Display for Completion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.outcome.as_ref().err().and_then(|failure| failure.request) {
+        match self.failure().and_then(|failure| failure.request) {
             Some(Request::Send(opcode)) => write!(f, "{opcode} ")?,
             Some(Request::Receive) => f.write_str("RECV ")?,
             None => {}
         }
-        write!(f, "wr_id {} on QP {}: ", self.wr_id, self.qpn)?;
-        let failure = match &self.outcome {
-            Ok(success) => return write!(f, "{} succeeded", success.opcode),
-            Err(failure) => failure,
+        write!(f, "wr_id {} on QP {}: ", self.wr_id, self.qpn())?;
+        let Some(failure) = self.failure() else {
+            return write!(f, "{} succeeded", { self.usual.opcode });
         };
-        write!(f, "{}", failure.status)?;
+        write!(f, "{}", self.status)?;
         if failure.vendor_err != 0 {
             write!(f, " (vendor_err {:#x})", failure.vendor_err)?;
         }
-        match (&failure.cause, failure.status.describe()) {
+        match (&failure.cause, self.status.describe()) {
             (Some(cause), _) => write!(f, ": {cause}"),
             (None, Some((_, meaning))) => write!(f, ": {meaning}"),
             (None, None) => Ok(()),
@@ -281,6 +312,31 @@ mod tests {
             failed.success().unwrap_err().to_string(),
             "wr_id 7 on QP 0x12: RETRY_EXC_ERR (vendor_err 0x81): the peer did not answer"
         );
+    }
+
+    #[test]
+    fn any_success_comes_back_as_it_was_given() {
+        for bits in 0..1 << 8 {
+            let has = |bit: u32| bits >> bit & 1 == 1;
+            let success = Success {
+                opcode: WcOpcode::RECV,
+                byte_len: 1,
+                flags: WcFlags::from_bits_retain(bits % 16),
+                imm: has(4).then_some(2),
+                invalidated: has(5).then_some(Rkey(3)),
+                src_qp: Qpn(4),
+                slid: Lid(5),
+                sl: 6,
+                dlid_path_bits: 7,
+                timestamp: has(6).then_some(u64::from(bits % 2)),
+                flow_tag: 8,
+                cvlan: 9,
+                sgid: has(7).then_some(Gid([10; 16])),
+            };
+            let completion = Completion::succeeded(11, Qpn(12), success).clone();
+            assert_eq!(completion.success().unwrap(), success);
+            assert_eq!(completion.succeeded_as(), Some(WcOpcode::RECV));
+        }
     }
 
     #[test]

@@ -16,6 +16,7 @@ mod address;
 pub mod cm;
 mod completion;
 mod device;
+mod entries;
 mod error;
 mod event;
 mod flow;
@@ -37,6 +38,7 @@ mod xrc;
 pub use address::{AhAttr, Gid, GidEntry, GidType, GlobalRoute};
 pub use completion::{Completion, Status, Success, WcFlags, WcOpcode};
 pub use device::{AtomicCap, DeviceAttr, DeviceCaps, Limits, LinkLayer, Mtu, PortAttr, PortState};
+pub use entries::{SgList, Sge};
 pub use error::{Cause, Errno, Error, PostError, Result, invalid};
 pub use event::{AsyncEvent, EventKind, Subject};
 pub use flow::{
@@ -49,7 +51,7 @@ pub use ids::{
     MwHandle, PdHandle, Psn, QpHandle, Qpn, Rkey, SrqHandle, Srqn, TableHandle, Tag, TdHandle,
     WqHandle, XrcdHandle,
 };
-pub use memory::{Access, MrChange, MrInfo, MrInit, MrSource, RemoteAddr, SgList, Sge};
+pub use memory::{Access, MrChange, MrInfo, MrInit, MrSource, RemoteAddr};
 pub use paging::{Advice, AdviseFlags, OdpCaps, OdpOps, OdpSupport};
 pub use qp::{
     AltPath, DcStreams, MigState, QpAttr, QpCaps, QpFlags, QpInfo, QpInit, QpMask, QpState, QpType,

@@ -1,9 +1,5 @@
 //! Registered memory, and how requests point into it.
 
-use std::ops::Deref;
-
-use smallvec::SmallVec;
-
 use crate::{DmHandle, Lkey, MrHandle, PdHandle, Rkey};
 
 flag_set! {
@@ -31,95 +27,9 @@ impl Access {
         .union(Self::REMOTE_ATOMIC);
 }
 
-/// A scatter/gather entry: a range of a local region, laid out as `ibv_sge`.
-///
-/// Any value is safe to post. The device checks key and bounds when it runs the request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Sge {
-    /// The first byte, in the region's address space.
-    pub addr: u64,
-    /// How many bytes.
-    pub len: u32,
-    /// The region's key.
-    pub lkey: Lkey,
-}
-
-/// The entries of one request. Make it from an [`Sge`], or an array, slice or iterator of them.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct SgList(SmallVec<[Sge; 2]>);
-
-impl Clone for SgList {
-    #[inline]
-    fn clone(&self) -> Self {
-        self[..].into()
-    }
-}
-
-impl SgList {
-    /// No entries: a message of no bytes.
-    #[inline]
-    pub fn empty() -> Self {
-        Self::default()
-    }
-
-    /// The sum of the entries' lengths.
-    #[inline]
-    pub fn total_len(&self) -> u64 {
-        match self[..] {
-            [only] => only.len.into(),
-            _ => self.iter().map(|sge| u64::from(sge.len)).sum(),
-        }
-    }
-}
-
-impl Deref for SgList {
-    type Target = [Sge];
-
-    #[inline]
-    fn deref(&self) -> &[Sge] {
-        &self.0
-    }
-}
-
-impl From<&[Sge]> for SgList {
-    #[inline]
-    fn from(sges: &[Sge]) -> Self {
-        // A copy of a length that is not known would be a call.
-        match *sges {
-            [only] => only.into(),
-            _ => Self(SmallVec::from_slice(sges)),
-        }
-    }
-}
-
-impl From<Sge> for SgList {
-    #[inline]
-    fn from(sge: Sge) -> Self {
-        Self(SmallVec::from_buf_and_len([sge, Sge::default()], 1))
-    }
-}
-
-impl<const N: usize> From<[Sge; N]> for SgList {
-    fn from(sges: [Sge; N]) -> Self {
-        sges.as_slice().into()
-    }
-}
-
-impl From<Vec<Sge>> for SgList {
-    fn from(sges: Vec<Sge>) -> Self {
-        Self(sges.into())
-    }
-}
-
-impl FromIterator<Sge> for SgList {
-    fn from_iter<I: IntoIterator<Item = Sge>>(sges: I) -> Self {
-        Self(sges.into_iter().collect())
-    }
-}
-
 /// A place in a peer's region: the two values that it hands out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[repr(C)]
 pub struct RemoteAddr {
     /// The first byte, in the region's address space.
     pub addr: u64,

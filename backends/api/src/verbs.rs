@@ -1,6 +1,7 @@
 //! The trait that backends implement.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::pin::Pin;
 use std::sync::atomic::{Ordering, fence};
 use std::task::Waker;
@@ -30,7 +31,7 @@ pub(crate) fn unsupported<T>(call: &'static str) -> Result<T> {
 
 /// One open context of an RDMA device: the raw verbs, each named after its `ibv_` function.
 ///
-/// Optional verbs, and any that a later release adds, default to `EOPNOTSUPP`. No method blocks
+/// Optional verbs, and any that a later release adds, default to `EOPNOTSUPP`. No verb blocks
 /// for a completion or an event; [`watch`](Self::watch) and [`block_on`](Self::block_on) do that.
 ///
 /// # Safety
@@ -45,7 +46,7 @@ pub(crate) fn unsupported<T>(call: &'static str) -> Result<T> {
 /// is dropped, they must not touch a region's memory again. Every method may be called from several
 /// threads at once, on objects of a thread domain too.
 #[allow(clippy::missing_safety_doc, reason = "the condition that all methods share stands above")]
-pub unsafe trait Verbs: Send + Sync {
+pub unsafe trait Verbs: Any + Send + Sync {
     /// The device's features and limits.
     fn query_device(&self) -> Result<DeviceAttr>;
 
@@ -266,12 +267,10 @@ pub unsafe trait Verbs: Send + Sync {
         unsafe { self.poll_cq(cq, max, &mut |completion| into.push(completion)) }
     }
 
-    /// [`poll_cq`](Self::poll_cq) for one completion. A backend may build it in place.
-    unsafe fn poll_one(&self, cq: CqHandle) -> Result<Option<Completion>> {
-        let mut next = None;
-        // SAFETY: the caller's promise, and storing calls no backend.
-        unsafe { self.poll_cq(cq, 1, &mut |completion| next = Some(completion)) }?;
-        Ok(next)
+    /// Blocks for the next completion, if the backend can do so without a task. `None` leaves the
+    /// wait, and its failures, to [`watch`](Self::watch) and [`block_on`](Self::block_on).
+    unsafe fn try_wait_cq(&self, _cq: CqHandle) -> Result<Option<Completion>> {
+        Ok(None)
     }
 
     /// Asks for one notification on the CQ's channel.

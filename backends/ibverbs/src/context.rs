@@ -216,11 +216,6 @@ unsafe impl Verbs for HwContext {
         unsafe { unboxed::<Cq>(cq.0).poll_into(max, into) }
     }
 
-    unsafe fn poll_one(&self, cq: CqHandle) -> Result<Option<Completion>> {
-        // SAFETY: the handle is live.
-        unsafe { unboxed::<Cq>(cq.0).poll_one() }
-    }
-
     unsafe fn req_notify_cq(&self, cq: CqHandle, arm: Arm) -> Result<()> {
         let solicited_only = (arm == Arm::Solicited).into();
         // SAFETY: the handle is live.

@@ -10,6 +10,7 @@ mod context;
 mod convert;
 mod cq;
 mod device;
+mod direct;
 mod domain;
 mod event;
 mod flow;
@@ -30,3 +31,5 @@ mod window;
 mod wq;
 
 pub use device::{Device, devices};
+#[doc(hidden)]
+pub use direct::{DirectCq, DirectQp};

@@ -9,7 +9,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
+use std::sync::atomic::{AtomicIsize, Ordering};
 
 use parking_lot::Mutex;
 use verbsim_api::{Completion, Qpn, SendFlags, Status, Wr};
@@ -78,22 +78,14 @@ impl SendSlots {
 /// The counted QPs that complete on one CQ.
 #[derive(Default)]
 pub struct CountedQps {
-    /// Spares other CQs the lock.
-    was_ever_used: AtomicBool,
     by_qpn: Mutex<HashMap<Qpn, Arc<Mutex<SendSlots>>>>,
     /// For `unfinished`.
     requests: Mutex<HashMap<Qpn, Arc<AtomicIsize>>>,
 }
 
 impl CountedQps {
-    #[inline]
-    pub fn may_have_any(&self) -> bool {
-        self.was_ever_used.load(Ordering::Acquire)
-    }
-
     pub fn add(&self, qpn: Qpn, slots: &Arc<Mutex<SendSlots>>) {
         self.by_qpn.lock().insert(qpn, Arc::clone(slots));
-        self.was_ever_used.store(true, Ordering::Release);
     }
 
     /// A new QP may have the number already.
@@ -106,7 +98,6 @@ impl CountedQps {
 
     pub fn add_requests(&self, qpn: Qpn, count: &Arc<AtomicIsize>) {
         self.requests.lock().insert(qpn, Arc::clone(count));
-        self.was_ever_used.store(true, Ordering::Release);
     }
 
     pub fn remove_requests(&self, qpn: Qpn) {

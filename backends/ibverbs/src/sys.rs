@@ -120,7 +120,7 @@ pub fn check(call: &'static str, code: c_int) -> Result<()> {
 }
 
 #[cold]
-fn failure_of(call: &'static str, code: c_int) -> Error {
+pub fn failure_of(call: &'static str, code: c_int) -> Error {
     failure(call, if code == -1 { last_errno() } else { Errno(code.saturating_abs()) })
 }
 

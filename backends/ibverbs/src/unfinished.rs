@@ -52,7 +52,7 @@ impl Unfinished {
     /// The CQs in `init` must stay live until [`Self::destroy`] succeeds.
     pub unsafe fn new(qpn: Qpn, init: &QpInit) -> Self {
         let unfinished = Self { qpn, count: Arc::default(), cqs: cqs_of(init) };
-        unfinished.cqs().for_each(|cq| cq.counted.add_requests(qpn, &unfinished.count));
+        unfinished.cqs().for_each(|cq| cq.start_counting().add_requests(qpn, &unfinished.count));
         unfinished
     }
 

@@ -54,10 +54,19 @@ fn success(
 pub(super) fn append(entries: &[ibv_wc], into: &mut Vec<Completion>) {
     into.reserve(entries.len());
     for (wc, place) in entries.iter().zip(into.spare_capacity_mut()) {
-        with_completion(wc, |completion| _ = place.write(completion));
+        match is_plain_send(wc) {
+            true => _ = place.write(from_plain(wc)),
+            false => with_completion(wc, |completion| _ = place.write(completion)),
+        }
     }
     // SAFETY: there was room for all, and each has been written.
     unsafe { into.set_len(into.len() + entries.len()) };
+}
+
+#[inline(always)]
+fn is_plain_send(wc: &ibv_wc) -> bool {
+    Status(wc.status) == Status::SUCCESS
+        && matches!(WcOpcode(wc.opcode), WcOpcode::SEND | WcOpcode::RDMA_WRITE)
 }
 
 /// The arms are alike on purpose: in the first two, most fields are then constants.
@@ -67,13 +76,14 @@ pub(super) fn with_completion<T>(wc: &ibv_wc, take: impl FnOnce(Completion) -> T
     fn unusual<T>(wc: &ibv_wc, take: impl FnOnce(Completion) -> T) -> T {
         take(from_plain(wc))
     }
-    match (Status(wc.status), WcOpcode(wc.opcode)) {
-        (Status::SUCCESS, WcOpcode::SEND | WcOpcode::RDMA_WRITE) => take(from_plain(wc)),
-        (Status::SUCCESS, WcOpcode::RECV) if wc.wc_flags & CARRIES.bits() == 0 => {
-            take(from_plain(wc))
+    if Status(wc.status) == Status::SUCCESS && WcOpcode(wc.opcode).is_recv() {
+        if wc.wc_flags & CARRIES.bits() == 0 {
+            return take(from_plain(wc));
         }
-        _ => unusual(wc, take),
+    } else if is_plain_send(wc) {
+        return take(from_plain(wc));
     }
+    unusual(wc, take)
 }
 
 #[inline(always)]

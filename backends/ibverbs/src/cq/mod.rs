@@ -26,18 +26,29 @@ use crate::sys::{
 
 const CHUNK: usize = 32;
 
+/// The lock comes first, where a poll needs no sum to find it.
+#[repr(C)]
 pub struct Cq {
+    polling: Mutex<Polling>,
     pub raw: *mut ibv_cq,
     /// With any, it is an extended CQ.
     fields: CqFields,
     sgid: Option<SgidReader>,
-    /// What `empty_after` has taken out. Held while polling.
-    backlog: Mutex<VecDeque<Completion>>,
     /// How often in a row a task has waited for it in vain.
     pub vain_waits: AtomicU32,
     pub counted: Arc<CountedQps>,
     /// Whether efa may have left a destroyed QP's completions in it.
     pub is_stale: AtomicBool,
+}
+
+/// Held while polling.
+#[derive(Default)]
+struct Polling {
+    /// Whether its completions come straight from `ibv_poll_cq`: it is not extended, nor counted.
+    is_plain: bool,
+    is_counted: bool,
+    /// What `empty_after` has taken out. Only a counted CQ has any.
+    backlog: VecDeque<Completion>,
 }
 
 fn wc_flags(fields: CqFields) -> u32 {
@@ -84,31 +95,32 @@ impl Cq {
                 (raw?.cast(), None)
             }
         };
-        let (backlog, vain_waits, counted, is_stale) = Default::default();
-        Ok(Self { raw, fields, sgid, backlog, vain_waits, counted, is_stale })
+        let polling = Mutex::new(Polling { is_plain: fields.is_empty(), ..Polling::default() });
+        let (vain_waits, counted, is_stale) = Default::default();
+        Ok(Self { raw, fields, sgid, polling, vain_waits, counted, is_stale })
+    }
+
+    /// Waits for any poll under way, which would take a completion without counting it.
+    pub fn start_counting(&self) -> &Arc<CountedQps> {
+        let mut polling = self.polling.lock();
+        (polling.is_plain, polling.is_counted) = (false, true);
+        &self.counted
     }
 
     /// # Safety
     ///
     /// The CQ must be live, and `each` must not panic.
     pub unsafe fn poll(&self, max: usize, each: &mut dyn FnMut(Completion)) -> Result<usize> {
-        let mut backlog = self.backlog.lock();
+        let Polling { backlog, is_counted, .. } = &mut *self.polling.lock();
         let old = max.min(backlog.len());
         if old > 0 {
             backlog.drain(..old).for_each(&mut *each);
         }
         // SAFETY: the caller's promise.
-        match unsafe { self.take_counting(max - old, each) } {
+        match unsafe { self.take_counting(*is_counted, max - old, each) } {
             Err(_) if old > 0 => Ok(old),
             new => Ok(old + new?),
         }
-    }
-
-    /// Whether its completions come straight from `ibv_poll_cq`, and nothing counts them. Only the
-    /// CQ of a counted QP can have a backlog.
-    #[inline]
-    fn is_plain(&self) -> bool {
-        self.fields.is_empty() && !self.counted.may_have_any()
     }
 
     /// # Safety
@@ -116,10 +128,10 @@ impl Cq {
     /// The CQ must be live.
     #[inline]
     pub unsafe fn poll_into(&self, max: usize, into: &mut Vec<Completion>) -> Result<usize> {
-        let polling = self.backlog.lock();
+        let polling = self.polling.lock();
         // SAFETY: the caller's promise.
         unsafe {
-            if !self.is_plain() {
+            if !polling.is_plain {
                 drop(polling);
                 return self.poll(max, &mut |completion| into.push(completion));
             }
@@ -130,10 +142,11 @@ impl Cq {
     /// # Safety
     ///
     /// The CQ must be live.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn poll_one(&self) -> Result<Option<Completion>> {
-        let (polling, mut entry) = (self.backlog.lock(), ibv_wc::zeroed());
-        if !self.is_plain() {
+        let (polling, mut entry) = (self.polling.lock(), ibv_wc::zeroed());
+        if !polling.is_plain {
+            std::hint::cold_path();
             drop(polling);
             // SAFETY: the caller's promise.
             return unsafe { self.poll_any_one() };
@@ -165,13 +178,16 @@ impl Cq {
     ///
     /// The CQ must be live.
     pub unsafe fn empty_after(&self, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut backlog = self.backlog.lock();
+        let backlog = &mut self.polling.lock().backlog;
         destroy()?;
         // SAFETY: the caller's promise.
         unsafe {
             // One at a time, because a poll that meets such an entry loses those before it.
             for _ in 0..=self.capacity() {
-                if matches!(self.take_counting(1, &mut |taken| backlog.push_back(taken)), Ok(0)) {
+                if matches!(
+                    self.take_counting(true, 1, &mut |taken| backlog.push_back(taken)),
+                    Ok(0)
+                ) {
                     break;
                 }
             }
@@ -188,8 +204,13 @@ impl Cq {
     }
 
     #[inline]
-    unsafe fn take_counting(&self, max: usize, each: &mut dyn FnMut(Completion)) -> Result<usize> {
-        if !self.counted.may_have_any() {
+    unsafe fn take_counting(
+        &self,
+        is_counted: bool,
+        max: usize,
+        each: &mut dyn FnMut(Completion),
+    ) -> Result<usize> {
+        if !is_counted {
             // SAFETY: the caller's promise.
             return unsafe { self.take(max, each) };
         }

@@ -31,25 +31,7 @@ impl Qp {
     #[inline]
     pub unsafe fn post_list(&self, nic: &Nic, requests: &[Wr<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise.
-        unsafe {
-            match requests {
-                // A loop that is known to run once is none.
-                [_] if self.takes_plain_lists => {
-                    self.post_plain::<1>(requests).unwrap_or_else(|| self.post_any(nic, requests))
-                }
-                _ => self.post_several(nic, requests),
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn post_several(&self, nic: &Nic, requests: &[Wr<'_>]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let may_be_plain = self.takes_plain_lists && !requests.is_empty();
-            let posted = may_be_plain.then(|| self.post_plain::<STACK_ROOM>(requests)).flatten();
-            posted.unwrap_or_else(|| self.post_any(nic, requests))
-        }
+        unsafe { self.post_plain_list(requests).unwrap_or_else(|| self.post_any(nic, requests)) }
     }
 
     /// # Safety

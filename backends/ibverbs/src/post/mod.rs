@@ -28,6 +28,11 @@ const STACK_ROOM: usize = 64;
 const _: () =
     assert!(size_of::<Sge>() == size_of::<ibv_sge>() && align_of::<Sge>() == align_of::<ibv_sge>());
 
+#[inline(always)]
+fn entry_to_c(Sge { addr, len, lkey }: Sge) -> ibv_sge {
+    ibv_sge { addr, length: len, lkey: lkey.0 }
+}
+
 /// The request's bytes, if its operation has any. Providers leave no room for others.
 #[inline]
 fn payload<'a>(request: &'a Wr<'_>) -> Option<&'a Payload<'a>> {

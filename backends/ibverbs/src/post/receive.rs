@@ -5,11 +5,11 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use rdma_sys::{ibv_post_recv, ibv_recv_wr};
-use verbsim_api::{PostError, Recv};
+use verbsim_api::{PostError, Recv, Sge};
 
-use super::STACK_ROOM;
+use super::{STACK_ROOM, entry_to_c};
 use crate::qp::Qp;
-use crate::sys::{int, invalid, refused};
+use crate::sys::{failure_of, int, invalid, refused};
 
 impl Qp {
     /// # Safety
@@ -36,6 +36,24 @@ impl Qp {
         }
     }
 
+    /// # Safety
+    ///
+    /// The QP must be live, and take plain receives.
+    #[inline(always)]
+    pub unsafe fn post_plain_recv(&self, wr_id: u64, sge: Sge) -> Result<(), PostError> {
+        let sg_list = &mut entry_to_c(sge);
+        let request = &mut ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge: 1 };
+        // Which one was bad needs no saying, so the provider only writes this.
+        let (gate, mut bad) = (self.gate.lock(), MaybeUninit::uninit());
+        // SAFETY: the caller's promise; the request and its entry outlive the call.
+        let code = unsafe { ibv_post_recv(self.raw, request, bad.as_mut_ptr()) };
+        drop(gate);
+        match code {
+            0 => Ok(()),
+            code => Err(self.name_refused(PostError::new(0, failure_of("post_recv", code)))),
+        }
+    }
+
     #[cold]
     fn refuse_receives(&self, cause: &'static str) -> PostError {
         PostError::new(0, self.name(invalid("post_recv", cause)))
@@ -43,21 +61,7 @@ impl Qp {
 }
 
 /// Links `requests` into a C list for `post`, which gets its head and the place for the bad one.
-#[inline(always)]
 pub fn post_receives(
-    call: &'static str,
-    requests: &[Recv],
-    post: impl FnOnce(*mut ibv_recv_wr, &mut *mut ibv_recv_wr) -> c_int,
-) -> Result<(), PostError> {
-    match requests {
-        // SAFETY: there is one of each.
-        [_] => unsafe { post_from(&mut [MaybeUninit::uninit()], call, requests, post) },
-        _ => post_several(call, requests, post),
-    }
-}
-
-#[inline(never)]
-fn post_several(
     call: &'static str,
     requests: &[Recv],
     post: impl FnOnce(*mut ibv_recv_wr, &mut *mut ibv_recv_wr) -> c_int,

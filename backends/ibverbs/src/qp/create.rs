@@ -155,6 +155,7 @@ impl Qp {
             gate: parent.as_ref().and_then(Parent::gate).unwrap_or_default(),
             has_send_queue: !is_hash && !is_target,
             takes_plain_lists: false,
+            takes_plain_receives: false,
             lacks_receive_queue: match init.qp_type {
                 QpType::XRC_SEND | QpType::DCI => Some("the QP only sends"),
                 _ if is_hash => Some("the QP takes its receives from work queues"),
@@ -193,7 +194,7 @@ impl Qp {
             }
             let may_receive = !matches!(init.qp_type, QpType::XRC_SEND | QpType::DCI);
             let slots = Arc::new(Mutex::new(SendSlots::new(size, init.signal_all, may_receive)));
-            let counted_by = Arc::clone(&unboxed::<Cq>(send_cq.0).counted);
+            let counted_by = Arc::clone(unboxed::<Cq>(send_cq.0).start_counting());
             counted_by.add(self.qpn(), &slots);
             self.counting = Some(Counting { qpn: self.qpn(), slots, counted_by });
         }
@@ -230,6 +231,7 @@ impl Nic {
             qp.takes_plain_lists = matches!(init.qp_type, QpType::RC | QpType::UC)
                 && qp.counting.is_none()
                 && qp.unfinished.is_none();
+            qp.takes_plain_receives = qp.lacks_receive_queue.is_none() && qp.unfinished.is_none();
             Ok(qp.into_info(caps_from_c(attr.cap)))
         }
     }

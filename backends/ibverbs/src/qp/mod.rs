@@ -48,6 +48,8 @@ pub struct Qp {
     pub has_send_queue: bool,
     /// Whether it is RC or UC, and nothing counts its requests.
     pub takes_plain_lists: bool,
+    /// Whether it has a receive queue, and nothing counts its receives.
+    pub takes_plain_receives: bool,
     /// Why it has none.
     pub lacks_receive_queue: Option<&'static str>,
     pub max_tso_header: u16,

@@ -51,9 +51,10 @@ fn each_way_of_polling_gives_the_same_completions() {
     }
     for is_counted in [false, true] {
         let rig = Rig::new(fake_mlx5());
+        let direct = crate::DirectCq::of(&*rig, rig.cq).unwrap();
         rig.qp(QpType::RC, if is_counted { SendOps::SEND } else { SendOps::empty() });
         unsafe {
-            assert!(rig.poll_one(rig.cq).unwrap().is_none());
+            assert!(direct.poll_one().unwrap().is_none());
             assert_eq!(rig.poll_into(rig.cq, 5, &mut Vec::new()).unwrap(), 0);
             (*rig.ops).context.ops.poll_cq = Some(poll_cq);
             NEXT.set(0);
@@ -68,9 +69,9 @@ fn each_way_of_polling_gives_the_same_completions() {
             assert_eq!(errno(rig.poll_into(rig.cq, 1, &mut all)), Some(Errno::EIO));
 
             NEXT.set(0);
-            let all: Vec<_> = (0..ENTRIES).flat_map(|_| rig.poll_one(rig.cq).unwrap()).collect();
+            let all: Vec<_> = (0..ENTRIES).flat_map(|_| direct.poll_one().unwrap()).collect();
             assert_eq!(format!("{all:?}"), expected);
-            assert_eq!(errno(rig.poll_one(rig.cq)), Some(Errno::EIO));
+            assert_eq!(errno(direct.poll_one()), Some(Errno::EIO));
         }
     }
 }

@@ -62,15 +62,26 @@ fn the_short_way_posts_and_refuses_what_the_long_way_does() {
         lists.push([1, 2, REFUSED, 3].map(|id| vary(payload.clone(), 2).id(id)).into());
     }
     for qp_type in [QpType::RC, QpType::UC] {
-        let qp = inside(rig.qp(qp_type, SendOps::empty()));
-        assert!(qp.takes_plain_lists);
+        let handle = rig.qp(qp_type, SendOps::empty());
+        let (qp, direct) = (inside(handle), unsafe { crate::DirectQp::of(&*rig, handle) });
+        let mut taken_alone = 0;
         let seen = |posted: Result<(), PostError>| {
             (posted.map_err(|refused| (refused.index(), refused.to_string())), notes())
         };
         for list in &lists {
             let short = seen(unsafe { qp.post_list(rig.nic(), list) });
             assert_eq!(short, seen(unsafe { qp.post_any(rig.nic(), list) }));
+            for request in list.iter().take(4) {
+                let Some(alone) = (unsafe { direct.post(request) }).map(seen) else { continue };
+                assert_eq!(
+                    alone,
+                    seen(unsafe { qp.post_any(rig.nic(), slice::from_ref(request)) })
+                );
+                taken_alone += 1;
+            }
         }
+        // For one entry and two lengths of inline bytes: five opcodes, and the front of five lists.
+        assert_eq!(taken_alone, 3 * (5 + 5 * 4));
     }
     let counted = Rig::new(fake_mlx5());
     assert!(!inside(counted.qp(QpType::RC, SendOps::SEND)).takes_plain_lists);
@@ -84,6 +95,26 @@ fn receives_reach_the_provider_however_many_they_are() {
         let list: Vec<_> = (100..100 + len).map(|id| Recv::new(LOCAL).id(id)).collect();
         unsafe { rig.post_recv(qp, &list) }.unwrap();
         assert!((100..100 + len).map(|id| format!("{id}: [0x10+8 key 3]")).eq(notes()));
+    }
+}
+
+#[test]
+fn a_direct_receive_is_posted_and_refused_as_one_in_a_list_is() {
+    let rig = Rig::new(Provider::Other);
+    let qp = rig.qp(QpType::UD, SendOps::empty());
+    let direct = unsafe { crate::DirectQp::of(&*rig, qp) };
+    let seen = |posted: Result<(), PostError>| (posted.map_err(|it| it.to_string()), notes());
+    for receive in [1, REFUSED].map(|id| Recv::new(LOCAL).id(id)) {
+        let alone = seen(unsafe { direct.post_recv(&receive) }.unwrap());
+        assert_eq!(alone.0.is_ok(), receive.wr_id == 1);
+        assert_eq!(alone, seen(unsafe { rig.post_recv(qp, &[receive]) }));
+    }
+    assert!(unsafe { direct.post_recv(&Recv::new([LOCAL; 3])) }.is_none());
+
+    let (efa, mlx5) = (Rig::new(fake_efa()), Rig::new(fake_mlx5()));
+    for (rig, counted_or_without_queue) in [(efa, QpType::UD), (mlx5, QpType::XRC_SEND)] {
+        let qp = rig.qp(counted_or_without_queue, SendOps::empty());
+        assert!(unsafe { crate::DirectQp::of(&*rig, qp).post_recv(&Recv::new(LOCAL)) }.is_none());
     }
 }
 

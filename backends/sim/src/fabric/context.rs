@@ -400,6 +400,10 @@ unsafe impl Verbs for SimContext {
         self.poll(cq, max, into)
     }
 
+    unsafe fn try_wait_cq(&self, cq: CqHandle) -> Result<Option<Completion>> {
+        self.try_wait(cq)
+    }
+
     unsafe fn req_notify_cq(&self, cq: CqHandle, arm: Arm) -> Result<()> {
         self.may_stall(Late::Arming);
         self.call("req_notify_cq", |world| {

@@ -48,6 +48,22 @@ impl Links {
 }
 
 impl World {
+    /// Delivers as much of the convoy as nothing touches, and leaves the rest as packets.
+    pub fn carry_convoy(&mut self) {
+        let (mut convoy, mut taken) = (std::mem::take(&mut self.io.convoy), 0);
+        if let Some(lead) = convoy.lead()
+            && (self.remote.is_none() && !self.io.faults.hit_links)
+            && let Ok(from) = self.nics[lead.route.from.nic as usize].port(lead.route.from.port)
+            && from.carries(lead).is_ok()
+            && let longest = from.max_payload()
+            && let Some((nic, port)) = addressee(&self.network, &mut self.nics, lead)
+        {
+            taken = nic.take_convoy(&mut self.io, port, &convoy, longest);
+        }
+        convoy.disband(taken, &mut self.io.packets);
+        self.io.convoy = convoy;
+    }
+
     /// Carries the models' packets, and then those that they cause. Each stays where it was made.
     pub fn carry_packets(&mut self) {
         let mut leaving = std::mem::take(&mut self.links.leaving);

@@ -426,6 +426,24 @@ impl World {
         !matches!(self.clock, Clock::Virtual(VirtualClock { blocked: 0, .. }))
     }
 
+    /// Whether a wait is only the passing of virtual time, and no fault counts its polls.
+    pub fn wakes_at_once(&self) -> bool {
+        matches!(self.clock, Clock::Virtual(_)) && !self.is_unkind() && !self.io.faults.hit_calls
+    }
+
+    /// Handles events until `is_over`, and says whether it got there with no task woken on the way.
+    pub fn run_until_it(&mut self, is_over: impl Fn(&Self) -> bool) -> bool {
+        let Clock::Virtual(VirtualClock { budget, .. }) = self.clock else { return false };
+        while !is_over(self) {
+            let is_alone = self.watchers.woken.is_empty();
+            match is_alone.then(|| self.next_real_event()).flatten() {
+                Some(next) if next.elapsed() <= budget => self.handle_event(next, true),
+                _ => return false,
+            }
+        }
+        true
+    }
+
     fn run_until_a_wake(&mut self) -> Result<()> {
         let Some(budget) = self.driven()?.map(|clock| clock.budget) else { return Ok(()) };
         while self.watchers.woken.is_empty() {

@@ -143,8 +143,9 @@ impl World {
     /// Empties the models' output. No packet that points into registered memory outlives this.
     #[inline]
     pub fn settle(&mut self) {
-        let Io { packets, frames, subscriptions, incidents, faults, .. } = &self.io;
-        let waiting = packets.len()
+        let Io { convoy, packets, frames, subscriptions, incidents, faults, .. } = &self.io;
+        let waiting = convoy.len()
+            | packets.len()
             | frames.len()
             | subscriptions.len()
             | incidents.len()
@@ -165,6 +166,9 @@ impl World {
         if !self.io.subscriptions.is_empty() {
             self.io.subscriptions.drain(..).for_each(|change| self.groups.note(change));
         }
+        if self.io.convoy.len() > 0 {
+            self.carry_convoy();
+        }
         if !self.io.packets.is_empty() {
             self.carry_packets();
         }
@@ -180,9 +184,12 @@ impl World {
     pub fn next_event(&self) -> Option<Time> {
         let alarm = self.alarms.first().map(|alarm| alarm.at);
         let patrol = self.remote.as_ref().and_then(|remote| remote.next_patrol());
-        let traffic = Time::earlier(Time::earlier(self.links.next_arrival(), alarm), patrol);
-        let plans = Time::earlier(self.outages.next_event(), self.managers.next_event());
-        Time::earlier(traffic, Time::earlier(plans, self.watchers.next_deadline()))
+        let or_never = |at: Option<Time>| at.unwrap_or(Time::NEVER);
+        let next = (or_never(self.links.next_arrival()).min(or_never(alarm)).min(or_never(patrol)))
+            .min(or_never(self.outages.next_event()))
+            .min(or_never(self.managers.next_event()))
+            .min(or_never(self.watchers.next_deadline()));
+        (next != Time::NEVER).then_some(next)
     }
 
     /// When something next happens that matters.

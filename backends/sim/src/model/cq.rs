@@ -1,5 +1,6 @@
 //! Completion queues and their channels.
 
+mod polled;
 mod report;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -9,10 +10,12 @@ use verbsim_api::{
     Result, SrqHandle, Status, Subject, Tag, WqHandle,
 };
 
+pub(super) use polled::Polled;
+
 use super::cause::{Refusal, Why};
 use super::domain::Object;
 use super::journal::{Fact, WorkQueue};
-use super::{ContextId, Core, Io, Nic, Queue, check_range, check_room, check_unused};
+use super::{ContextId, Core, Io, Nic, Queue, check_range, check_room, check_unused, first_of};
 
 /// The queue slots that polling a completion gives back.
 #[derive(Clone, Copy)]
@@ -27,11 +30,6 @@ pub(super) enum Release {
 }
 
 impl Release {
-    /// Whether the slots are those of the QP that the completion names.
-    fn is_own(self) -> bool {
-        matches!(self, Self::Sends(_) | Self::Receive)
-    }
-
     /// Whether the completion belongs to the QP that it names.
     pub fn is_of_qp(self) -> bool {
         !matches!(self, Self::Xrc(_) | Self::Wq(_))
@@ -72,13 +70,6 @@ pub(super) struct Cq {
 impl Cq {
     pub fn is_ready(&self) -> bool {
         self.overran || !self.entries.is_empty()
-    }
-
-    #[inline]
-    fn oldest(&self, count: usize) -> impl Iterator<Item = &[Entry]> {
-        let (front, back) = self.entries.as_slices();
-        let rest = count.checked_sub(front.len()).filter(|&rest| rest > 0);
-        std::iter::once(&front[..count.min(front.len())]).chain(rest.map(|rest| &back[..rest]))
     }
 
     /// How many more entries it takes.
@@ -327,7 +318,7 @@ impl Nic {
         }
         let count = max.min(cq.entries.len());
         if count > 0 {
-            for entries in cq.oldest(count) {
+            for entries in first_of(&cq.entries, count) {
                 into.extend(entries.iter().map(|entry| entry.completion.clone()));
             }
             self.remove_polled(io, handle, count);
@@ -337,19 +328,23 @@ impl Nic {
 
     fn remove_polled(&mut self, io: &mut Io, handle: CqHandle, count: usize) {
         let (core, mut has_shared) = (&self.core, false);
-        for entries in core.cqs[handle].oldest(count) {
-            for entries in entries.chunk_by(|a, b| a.qp() == b.qp()) {
-                let completions = entries.iter().map(|entry| &entry.completion);
+        for mut entries in first_of(&core.cqs[handle].entries, count) {
+            while let Some(first) = entries.first() {
+                let polled = Polled::front_of(entries);
                 if io.is_recorded {
-                    for completion in completions.clone().cloned() {
-                        io.note(core.id, || Fact::Polled { cq: handle, completion });
+                    for Entry { completion, .. } in &entries[..polled.entries] {
+                        io.note(core.id, || Fact::Polled {
+                            cq: handle,
+                            completion: completion.clone(),
+                        });
                     }
                 }
-                has_shared |= entries.iter().any(|entry| !entry.release.is_own());
-                match entries[0].qp().and_then(|qpn| self.qps.get_mut(&qpn)) {
-                    Some(qp) => qp.note_polled(io, core, entries),
-                    None => io.note_polled(core, None, completions),
+                has_shared |= polled.has_shared;
+                match first.qp().and_then(|qpn| self.qps.get_mut(&qpn)) {
+                    Some(qp) => qp.note_polled(io, core, &polled),
+                    None => io.note_polled(core, None, &polled),
                 }
+                entries = &entries[polled.entries..];
             }
         }
         for index in 0..if has_shared { count } else { 0 } {

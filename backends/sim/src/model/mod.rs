@@ -18,6 +18,7 @@
 //!
 //! A [`Packet`] may be a *train* of several. The driver delivers one as it is only if
 //! [`Nic::takes_whole`] says so, and else uncouples it.
+//! A [`Convoy`] is a run of small messages. What [`Nic::take_convoy`] leaves of it, it disbands.
 
 mod cause;
 pub(crate) mod check;
@@ -62,7 +63,7 @@ pub(crate) use packet::{
     Position, RemoteRange, Request, Response, Route, Work,
 };
 pub(crate) use port::{Neighbours, Placing, Port, PortKind};
-pub(crate) use qp::{Effect, TargetChange, Timer, qpn_of};
+pub(crate) use qp::{Convoy, Effect, TargetChange, Timer, qpn_of};
 pub(crate) use schedule::{Late, Unkindness};
 pub(crate) use sharing::Announcement;
 pub use sharing::Block;
@@ -80,6 +81,8 @@ use table::Table;
 pub(crate) struct Io {
     pub now: Time,
     pub memory: Box<dyn HostMemory>,
+    /// It leaves before `packets`.
+    pub convoy: Convoy,
     pub packets: VecDeque<Packet>,
     pub frames: VecDeque<ethernet::ToSwitch>,
     pub subscriptions: Vec<Subscription>,
@@ -104,6 +107,7 @@ impl Io {
         Self {
             now: Time::ZERO,
             memory,
+            convoy: Convoy::default(),
             packets,
             frames,
             subscriptions,
@@ -285,6 +289,14 @@ impl Nic {
             Queue::Events(context) => !self.core.contexts.get(context)?.events.is_empty(),
         })
     }
+}
+
+/// The first `count` of a queue, as one slice or two. A loop over a slice is the tighter.
+#[inline]
+fn first_of<T>(queue: &VecDeque<T>, count: usize) -> impl Iterator<Item = &[T]> {
+    let (front, back) = queue.as_slices();
+    let rest = count.checked_sub(front.len()).filter(|&rest| rest > 0);
+    std::iter::once(&front[..count.min(front.len())]).chain(rest.map(|rest| &back[..rest]))
 }
 
 #[inline]

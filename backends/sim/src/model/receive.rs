@@ -34,9 +34,20 @@ impl RecvQueue {
 
     pub fn post(&mut self, requests: &[Recv], size: u32, max_sge: u32) -> Result<(), PostError> {
         let room = size.saturating_sub(self.occupied) as usize;
-        let fits = |request: &&Recv| request.sges.len() <= max_sge as usize;
-        let count = requests.iter().take(room).take_while(fits).count();
-        self.waiting.extend(requests[..count].iter().cloned());
+        let requests_with_room = &requests[..room.min(requests.len())];
+        let has_one = |request: &Recv| request.sges.only().is_some();
+        let count = if max_sge > 0 && requests_with_room.iter().all(has_one) {
+            // With no other case to allow for, each is built in its place.
+            self.waiting.extend(requests_with_room.iter().map(|request| {
+                Recv::new(request.sges.only().copied().unwrap_or_default()).id(request.wr_id)
+            }));
+            requests_with_room.len()
+        } else {
+            let fits = |request: &&Recv| request.sges.len() <= max_sge as usize;
+            let count = requests_with_room.iter().take_while(fits).count();
+            self.waiting.extend(requests[..count].iter().cloned());
+            count
+        };
         self.occupied += count as u32;
         self.posted += count as u64;
         let refusal = match requests.get(count) {

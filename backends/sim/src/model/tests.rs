@@ -205,6 +205,7 @@ impl Bench {
             let Some(alarm) = self.io.timers.pop_if(|alarm| alarm.at <= limit) else { break };
             self.io.now = alarm.at;
             self.nic.handle_timer(&mut self.io, alarm);
+            self.io.convoy.disband(0, &mut self.io.packets);
         }
         std::mem::take(&mut self.io.packets).iter().map(|packet| self.describe(packet)).collect()
     }

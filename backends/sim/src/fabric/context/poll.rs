@@ -3,6 +3,8 @@
 use verbsim_api::{Completion, CqHandle, Error, Result};
 
 use super::SimContext;
+use crate::fabric::world::World;
+use crate::model::Queue;
 
 /// Hands completions to a function.
 pub(super) struct Each<'a>(pub &'a mut dyn FnMut(Completion));
@@ -45,15 +47,45 @@ impl SimContext {
         into: &mut impl Extend<Completion>,
     ) -> Result<(usize, bool)> {
         self.call("poll_cq", |world| {
-            world.check_driver()?;
-            let nic = self.nic as usize;
-            let mut count = world.nics[nic].poll_cq(&mut world.io, cq, max, into)?;
-            if count == 0 && world.remote.is_some() && world.help_poll() {
-                count = world.nics[nic].poll_cq(&mut world.io, cq, max, into)?;
-            }
-            world.io.finish_poll(&world.nics);
-            if count > 0 { world.note_activity() } else { world.idle() }?;
+            let count = self.take(world, cq, max, into)?;
             Ok((count, world.remote.is_some() && world.is_polling_in_vain(count > 0)))
+        })
+    }
+
+    #[inline]
+    fn take(
+        &self,
+        world: &mut World,
+        cq: CqHandle,
+        max: usize,
+        into: &mut impl Extend<Completion>,
+    ) -> Result<usize> {
+        world.check_driver()?;
+        let nic = self.nic as usize;
+        let mut count = world.nics[nic].poll_cq(&mut world.io, cq, max, into)?;
+        if count == 0 && world.remote.is_some() && world.help_poll() {
+            count = world.nics[nic].poll_cq(&mut world.io, cq, max, into)?;
+        }
+        world.io.finish_poll(&world.nics);
+        if count > 0 { world.note_activity() } else { world.idle() }.map(|()| count)
+    }
+
+    /// Does under one lock what a task would: polls, lets time pass until the CQ is ready, and polls
+    /// again. Anything else that happens, and any failure, is left to a task.
+    pub(super) fn try_wait(&self, cq: CqHandle) -> Result<Option<Completion>> {
+        let is_ready =
+            |world: &World| world.nics[self.nic as usize].is_ready(Queue::Cq(cq)).unwrap_or(true);
+        self.shared.try_with(|world| {
+            let mut next = None;
+            let mut finds_none = |world: &mut World| {
+                let into = &mut Each(&mut |completion| next = Some(completion));
+                world.lost(self.nic, self.id).is_none()
+                    && matches!(self.take(world, cq, 1, into), Ok(0))
+            };
+            if world.wakes_at_once() && finds_none(world) && world.run_until_it(is_ready) {
+                finds_none(world);
+            }
+            next
         })
     }
 

@@ -41,8 +41,20 @@ impl ProcessMemory {
                 to.copy_from(from, len);
                 return Ok(());
             }
-            self.guard.as_mut().ok_or(Unmapped)?.copy(from, to, len)
+            self.transfer_unpinned(from, to, len)
         }
+    }
+
+    /// Out of line, so that the usual copy sets up no frame for it.
+    #[inline(never)]
+    unsafe fn transfer_unpinned(
+        &mut self,
+        from: *const u8,
+        to: *mut u8,
+        len: usize,
+    ) -> Result<(), Unmapped> {
+        // SAFETY: as for `transfer`.
+        unsafe { self.guard.as_mut().ok_or(Unmapped)?.copy(from, to, len) }
     }
 }
 

@@ -71,6 +71,14 @@ fn scratch_header((queue, is_datagram): (WorkQueue, bool), receive: &Recv) -> u3
 }
 
 impl Receives {
+    /// Mostly a buffer comes back to its queue once its last message is among those `taken`.
+    #[inline(always)]
+    fn returned(&mut self, span: Span, queue: WorkQueue, taken: u64) -> Option<&mut Loan> {
+        let old = self.loans.get_mut(&span.start)?;
+        (old.end == span.start + span.len && old.ordinal < taken && old.queue == queue)
+            .then_some(old)
+    }
+
     /// Takes out the last loan that starts before `end`, if it reaches past `start`.
     fn take_last_within(&mut self, start: usize, end: usize) -> Option<(usize, Loan)> {
         let last = *self.starts.range(..end).next_back()?;
@@ -125,6 +133,14 @@ impl Nic {
             matches!(queue, WorkQueue::Receive(qpn) if self.qps[&qpn].qp_type == QpType::UD);
         let mut grant: Option<Grant> = None;
         for (ordinal, receive) in (first..).zip(posted) {
+            if let Some(sge) = receive.sges.only()
+                && let Some(grant) = grant.as_ref().filter(|it| it.key == sge.lkey.0)
+                && let Some(span) = grant.span((sge.addr, sge.len)).filter(|_| !is_datagram)
+                && let Some(old) = self.core.checks.receives.returned(span, queue, taken)
+            {
+                (old.ordinal, old.wr_id, old.sge) = (ordinal, receive.wr_id, *sge);
+                continue;
+            }
             let mut header = scratch_header((queue, is_datagram), receive);
             let mut has_reported = false;
             for &sge in receive.sges.iter() {
@@ -138,10 +154,7 @@ impl Nic {
                 let Some(span) = span.filter(|span| span.len > 0) else { continue };
                 let loan =
                     Loan { end: span.start + span.len, queue, ordinal, wr_id: receive.wr_id, sge };
-                // Mostly a buffer comes back to its queue once its last message has been taken.
-                if let Some(old) = self.core.checks.receives.loans.get_mut(&span.start)
-                    && (old.end == loan.end && old.queue == queue && old.ordinal < taken)
-                {
+                if let Some(old) = self.core.checks.receives.returned(span, queue, taken) {
                     *old = loan;
                     continue;
                 }

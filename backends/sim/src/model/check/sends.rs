@@ -6,11 +6,12 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use verbsim_api::{Completion, Qpn, WcOpcode};
+use verbsim_api::Qpn;
 
 use super::digest::Hashing;
 use super::watches::{Posted, Used, Watch, WatchId, Watches};
 use super::{FindingKind, Severity};
+use crate::model::cq::Polled;
 use crate::model::memory::{Backing, Span, Spans};
 use crate::model::spares::Spares;
 use crate::model::{Core, Io, Nic};
@@ -147,28 +148,24 @@ impl Io {
 
     /// The program takes completions of one QP, which has these `unpolled` if it is still there.
     #[inline]
-    pub(in crate::model) fn note_polled<'a>(
+    pub(in crate::model) fn note_polled(
         &mut self,
         core: &Core,
         unpolled: Option<&mut Unpolled>,
-        completions: impl Iterator<Item = &'a Completion>,
+        polled: &Polled,
     ) {
-        let (mut signaled, mut has_heard) = (0, false);
-        for opcode in completions.map(Completion::succeeded_as) {
-            let sent = opcode.filter(|opcode| !opcode.is_recv());
-            signaled += usize::from(sent.is_some());
-            has_heard |= sent.is_none_or(|opcode| {
-                matches!(opcode, WcOpcode::RDMA_READ | WcOpcode::COMP_SWAP | WcOpcode::FETCH_ADD)
-            });
-        }
-        self.checker.sends.has_heard |= has_heard;
+        let mut signaled = polled.succeeded_sends;
+        self.checker.sends.has_heard |= polled.has_heard;
         let Some(Unpolled(unpolled)) = unpolled.filter(|_| signaled > 0) else { return };
-        while signaled > 0
-            && let Some((id, is_signaled)) = unpolled.pop_front()
-        {
+        let mut covered = 0;
+        for &(id, is_signaled) in unpolled.iter() {
             self.release(core, id);
-            signaled -= usize::from(is_signaled);
+            (covered, signaled) = (covered + 1, signaled - usize::from(is_signaled));
+            if signaled == 0 {
+                break;
+            }
         }
+        unpolled.drain(..covered);
         self.checker.sends.spares.reclaim(unpolled);
     }
 
@@ -183,11 +180,17 @@ impl Io {
     /// A completion that covers it is polled.
     #[inline(always)]
     fn release(&mut self, core: &Core, id: WatchId) {
-        let Some(watch) = self.checker.sends.watches.get_mut(id) else { return };
-        if watch.buffer.is_some() || watch.orphaned_by.is_some() {
-            self.compare(core, id);
-            self.report_orphan(core, id);
+        let has_nothing_to_say =
+            |watch: &Watch| watch.buffer.is_none() && watch.orphaned_by.is_none();
+        if !self.checker.sends.watches.remove_if(id, has_nothing_to_say) {
+            self.release_slowly(core, id);
         }
+    }
+
+    #[inline(never)]
+    fn release_slowly(&mut self, core: &Core, id: WatchId) {
+        self.compare(core, id);
+        self.report_orphan(core, id);
         self.checker.sends.watches.remove(id);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use verbsim_api::{Access, AhHandle, MwHandle, Opcode, Qpn, SgList};
+use verbsim_api::{Access, AhHandle, MwHandle, Opcode, Qpn, SgList, Sge};
 
 use super::FindingKind;
 use super::digest::Digest;
@@ -92,6 +92,14 @@ impl fmt::Display for Posted {
 impl Posted {
     #[inline(always)]
     pub(super) fn for_each_use(&self, mut each: impl FnMut(Used)) {
+        match (self.sges.only(), self.named) {
+            (Some(sge @ Sge { len: 1.., .. }), Named::Nothing) => each(Used::Region(sge.lkey.0)),
+            _ => self.for_each_of_several(each),
+        }
+    }
+
+    #[inline(never)]
+    fn for_each_of_several(&self, mut each: impl FnMut(Used)) {
         for sge in self.sges.iter().filter(|sge| sge.len > 0) {
             each(Used::Region(sge.lkey.0));
         }
@@ -171,7 +179,8 @@ impl Watches {
         // This frees the entries of the request that was here, before any of the new one is made.
         watch.request.sges = SgList::empty();
         watch.request = request();
-        watch.request.for_each_use(|used| self.users.add((nic, used), 1));
+        let users = &mut self.users;
+        watch.request.for_each_use(move |used| users.add((nic, used), 1));
         watch.id
     }
 
@@ -181,23 +190,37 @@ impl Watches {
         self.all.len() as u32 - 1
     }
 
-    #[inline(always)]
     pub fn remove(&mut self, id: WatchId) {
-        let Some(watch) = self.all.get(id.place()).filter(|watch| watch.id == id) else { return };
-        watch.request.for_each_use(|used| self.users.add((watch.nic, used), -1));
-        if watch.buffer.is_some() {
-            self.forget_buffer(id);
-        }
-        self.all[id.place()].id = WatchId::REMOVED;
-        self.free.push(id.place() as u32);
-        if self.free.len() == self.all.len() && is_oversized::<Watch>(self.all.len()) {
-            self.shrink();
-        }
+        self.forget_buffer(id);
+        self.remove_if(id, |_| true);
     }
 
-    #[cold]
+    /// Says whether it is gone. One that `may_go` has no buffer.
+    #[inline(always)]
+    pub fn remove_if(&mut self, id: WatchId, may_go: impl FnOnce(&Watch) -> bool) -> bool {
+        let Some(watch) = self.all.get_mut(id.place()).filter(|it| it.id == id) else {
+            return true;
+        };
+        if !may_go(watch) {
+            return false;
+        }
+        let (users, nic) = (&mut self.users, watch.nic);
+        watch.request.for_each_use(move |used| users.add((nic, used), -1));
+        watch.id = WatchId::REMOVED;
+        self.free.push(id.place() as u32);
+        if self.free.len() == self.all.len() {
+            self.shrink();
+        }
+        true
+    }
+
+    /// For when none is left.
+    #[inline(never)]
     fn shrink(&mut self) {
-        (self.all, self.free, self.sent) = Default::default();
+        self.sent.clear();
+        if is_oversized::<Watch>(self.all.len()) {
+            (self.all, self.free, self.sent) = Default::default();
+        }
     }
 
     pub fn set_buffer(&mut self, id: WatchId, (spans, digest): (Spans, Digest)) {

@@ -25,6 +25,7 @@ fn speed_up(is_shared: bool) -> u32 {
     if is_shared { SHARED_SPEED_UP } else { 1 }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Burst {
     pub packets: u32,
     /// With their headers.

@@ -9,7 +9,7 @@ use super::claim::Claimed;
 use super::transmit::Failure;
 use super::{Engine, Qp, TargetChange, Timer};
 use crate::model::check::WatchId;
-use crate::model::cq::{Entry, Release};
+use crate::model::cq::{Entry, Polled, Release};
 use crate::model::journal::{Fact, WorkQueue};
 use crate::model::{Core, Counter, Io, Why};
 
@@ -28,16 +28,14 @@ pub(super) struct Ended {
 impl Qp {
     /// The program takes completions that name this QP.
     #[inline]
-    pub fn note_polled(&mut self, io: &mut Io, core: &Core, entries: &[Entry]) {
-        entries.iter().for_each(|entry| self.release(entry.release));
-        io.note_polled(
-            core,
-            Some(&mut self.unpolled_sends),
-            entries.iter().map(|it| &it.completion),
-        );
+    pub fn note_polled(&mut self, io: &mut Io, core: &Core, polled: &Polled) {
+        self.unpolled -= polled.of_qp;
+        self.slots.occupied -= polled.send_slots;
+        self.rq.occupied -= polled.receive_slots;
+        io.note_polled(core, Some(&mut self.unpolled_sends), polled);
     }
 
-    /// Gives back its own slots of a completion that has left its CQ.
+    /// Gives back its own slots of a completion that has found no room.
     #[inline]
     fn release(&mut self, release: Release) {
         self.unpolled -= u32::from(release.is_of_qp());

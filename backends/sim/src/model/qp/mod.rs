@@ -47,6 +47,7 @@ use verbsim_api::{
     QpHandle, QpState, QpType, Qpn, Recv, Result, SendOps, SrqHandle, Subject, Tag, XrcdHandle,
 };
 
+pub(crate) use express::Convoy;
 pub(crate) use far_end::Effect;
 pub(crate) use target::{TargetChange, Turn};
 pub(crate) use timers::Timer;

@@ -92,6 +92,11 @@ impl Wqe {
         }
     }
 
+    #[inline(always)]
+    pub fn only_entry(&self) -> Option<&Sge> {
+        if let Buffer::Registered(sges) = &self.buffer { sges.only() } else { None }
+    }
+
     /// Whether it is answered by more than an ACK, and so is limited in depth.
     pub fn is_fetch(&self) -> bool {
         self.opcode.is_atomic()

@@ -70,8 +70,8 @@ fn send(
             break;
         }
         let bytes = match &wqe.buffer {
-            Buffer::Registered(sges) if sges.len() == 1 && fits(sges[0].len as usize) => {
-                let (key, range) = ((sges[0].lkey.0, Access::empty()), (sges[0].addr, sges[0].len));
+            _ if let Some(sge) = wqe.only_entry().filter(|sge| fits(sge.len as usize)) => {
+                let (key, range) = ((sge.lkey.0, Access::empty()), (sge.addr, sge.len));
                 let Some(span) = memory.span(io, key, range) else { break };
                 let mut bytes = spares.pop().unwrap_or_default();
                 bytes.resize(offload::padded(span.len), 0);

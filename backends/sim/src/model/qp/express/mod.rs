@@ -8,6 +8,8 @@
 //!
 //! A stage first counts, and then extends a queue by the whole run, which builds entries in place.
 
+mod arrival;
+mod convoy;
 mod frames;
 mod post;
 mod receive;
@@ -15,6 +17,8 @@ mod retire;
 mod send;
 
 use verbsim_api::{Access, Opcode, QpState, QpType};
+
+pub(crate) use convoy::Convoy;
 
 use super::Engine;
 use crate::model::memory::{Grant, Scope, Span};

@@ -43,25 +43,28 @@ fn enqueue(qp: &mut Qp, core: &Core, io: &mut Io, requests: &[Wr<'_>]) -> usize 
         }));
         inline
     } else {
-        qp.lane.wqes.extend(registered.iter().map(|request| {
-            let (&Wr { wr_id, opcode, .. }, sge) = (request, entry_of(request));
-            let (flags, named) = (request.flags | always, Named::Nothing);
-            let is_signaled = flags.contains(SendFlags::SIGNALED);
-            let posted = || Posted {
-                scope,
-                wr_id,
-                opcode,
-                is_signaled,
-                has_source: true,
-                sges: sge.into(),
-                named,
-            };
-            let watch = io.watch_send(core, posted);
-            Wqe {
-                watch,
-                ..Wqe::new(request, flags, Buffer::Registered(sge.into()), None, Extra::None)
-            }
-        }));
+        qp.lane.wqes.extend(registered.iter().map(
+            #[inline(always)]
+            move |request| {
+                let (&Wr { wr_id, opcode, .. }, sge) = (request, entry_of(request));
+                let (flags, named) = (request.flags | always, Named::Nothing);
+                let is_signaled = flags.contains(SendFlags::SIGNALED);
+                let posted = || Posted {
+                    scope,
+                    wr_id,
+                    opcode,
+                    is_signaled,
+                    has_source: true,
+                    sges: sge.into(),
+                    named,
+                };
+                let watch = io.watch_send(core, posted);
+                Wqe {
+                    watch,
+                    ..Wqe::new(request, flags, Buffer::Registered(sge.into()), None, Extra::None)
+                }
+            },
+        ));
         registered
     };
     taken.iter().for_each(|request| qp.slots.occupy(request.flags | always));
@@ -79,8 +82,8 @@ fn run_of<'a, 'b>(requests: &'a [Wr<'b>], fits: impl Fn(&Wr<'b>) -> bool) -> &'a
 #[inline(always)]
 fn entry_of(request: &Wr<'_>) -> Sge {
     match &request.payload {
-        Payload::Registered(sges) if sges.len() == 1 => sges[0],
-        _ => Sge::default(),
+        Payload::Registered(sges) => sges.only().copied().unwrap_or_default(),
+        Payload::Inline(_) => Sge::default(),
     }
 }
 

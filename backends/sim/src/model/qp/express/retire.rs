@@ -1,14 +1,13 @@
 //! Ending what has been acknowledged.
 
-use verbsim_api::{Completion, SendFlags};
+use verbsim_api::{Completion, SendFlags, Success, WcOpcode};
 
 use super::is_write;
 use crate::model::cq::{Entry, Release};
-use crate::model::qp::complete::success_of;
 use crate::model::qp::lane::Lane;
 use crate::model::qp::post::Wqe;
 use crate::model::qp::{Engine, Qp};
-use crate::model::{Core, Io};
+use crate::model::{Core, Io, first_of};
 
 impl Engine<'_> {
     /// Ends sends and writes at the front of the queue whose packets are all done.
@@ -63,13 +62,21 @@ fn tell_checker(qp: &mut Qp, core: &Core, io: &mut Io, is_signaled: bool) -> usi
 fn complete(qp: &mut Qp, core: &mut Core, io: &mut Io, count: usize) {
     let Some(handle) = qp.send_cq else { return };
     let (timestamp, cq) = (core.timestamp(io, handle), &mut core.cqs[handle]);
-    let mut silent = std::mem::take(&mut qp.lane.ended_silently);
-    cq.entries.extend(qp.lane.wqes.range(..count).map(|wqe| {
-        let mut success = success_of(wqe.opcode, wqe.len);
-        success.timestamp = timestamp;
-        let release = Release::Sends(std::mem::take(&mut silent) + 1);
-        Entry { completion: Completion::succeeded(wqe.wr_id, qp.qpn, success), release }
-    }));
+    let (qpn, first) = (qp.qpn, cq.entries.len());
+    for wqes in first_of(&qp.lane.wqes, count) {
+        cq.entries.extend(wqes.iter().map(
+            #[inline(always)]
+            move |wqe| {
+                let is_write = is_write(wqe.opcode) == Some(true);
+                let mut success =
+                    Success::new(if is_write { WcOpcode::RDMA_WRITE } else { WcOpcode::SEND }, 0);
+                success.timestamp = timestamp;
+                let completion = Completion::succeeded(wqe.wr_id, qpn, success);
+                Entry { completion, release: Release::Sends(1) }
+            },
+        ));
+    }
+    cq.entries[first].release = Release::Sends(std::mem::take(&mut qp.lane.ended_silently) + 1);
     cq.count_entries(io, (core.id, handle), count, None);
     qp.unpolled += count as u32;
 }

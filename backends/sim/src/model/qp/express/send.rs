@@ -1,11 +1,12 @@
 //! Sending.
 
-use verbsim_api::{Access, Psn, QpType, Sge};
+use verbsim_api::{Access, Psn, QpType, SendFlags};
 
+use super::convoy::Parcel;
 use super::{Memory, is_write};
 use crate::model::check::Terms;
-use crate::model::memory::{Data, Span, Spans};
-use crate::model::packet::{Body, Operation, Origin, Packet, Position, RemoteRange, Request};
+use crate::model::memory::{Data, Span};
+use crate::model::packet::{Body, Origin, Packet};
 use crate::model::qp::post::{Buffer, Wqe};
 use crate::model::qp::{Burst, Engine, Qp, Timer};
 use crate::model::{Core, Io};
@@ -23,11 +24,15 @@ impl Engine<'_> {
             return false;
         }
         let (bytes_before, pkey) = (burst.payload_bytes(), self.pkey());
-        let count = start(self.qp, self.core, self.io, burst);
+        if self.io.convoy.len() > 0 {
+            self.io.convoy.disband(0, &mut self.io.packets);
+        }
+        let has_inline = start(self.qp, self.core, self.io, burst);
+        let count = self.io.convoy.len() as u32;
         if count == 0 {
             return false;
         }
-        emit(self.qp, self.core, self.io, count as usize, pkey);
+        emit(self.qp, self.core, self.io, has_inline, pkey);
         let (lane, counters) = (&mut self.qp.lane, &mut self.core.counters);
         counters.packets += u64::from(count);
         counters.payload_bytes += u64::from(burst.payload_bytes() - bytes_before);
@@ -43,81 +48,70 @@ impl Engine<'_> {
     }
 }
 
-/// Gives PSNs to as many as fit the burst, and says how many.
-fn start(qp: &mut Qp, core: &Core, io: &mut Io, burst: &mut Burst) -> u32 {
-    let (mut memory, lane, mut count) = (Memory::new(core, qp.scope()), &mut qp.lane, 0);
-    let longest = qp.attr.path_mtu.bytes().min(core.profile.max_msg_sz);
+/// Gives PSNs to as many as fit the burst, and makes their parcels. Says whether any has inline
+/// bytes, whose parcel has only their length.
+fn start(qp: &mut Qp, core: &Core, io: &mut Io, burst: &mut Burst) -> bool {
+    let (mut memory, lane, mut has_inline) = (Memory::new(core, qp.scope()), &mut qp.lane, false);
+    let longest = qp.attr.path_mtu.bytes().min(core.profile.max_msg_sz) as usize;
     let window = Psn::WINDOW.saturating_sub(lane.sq_psn.since(lane.requester.unacked));
-    for wqe in lane.wqes.range_mut(lane.requester.cursor..) {
-        let len = match &wqe.buffer {
-            Buffer::Registered(_) => source_of(wqe, &mut memory, io).len,
-            Buffer::Inline(bytes) => bytes.len(),
-        };
-        let fits = (1..=longest as usize).contains(&len) && count < window && !burst.is_full();
-        if !fits || is_write(wqe.opcode).is_none() {
+    let (mut psn, mut taken) = (lane.sq_psn, *burst);
+    for wqe in lane.wqes.range_mut(lane.requester.cursor..).take(window as usize) {
+        if taken.is_full() || is_write(wqe.opcode).is_none() {
             break;
         }
-        (wqe.len, wqe.first_psn, wqe.packets) = (len as u32, lane.sq_psn.plus(count), 1);
-        io.note_sent(wqe.watch);
-        burst.add(1, wqe.len);
-        count += 1;
-    }
-    count
-}
-
-/// The memory of a request with one entry, or else none.
-#[inline(always)]
-fn source_of(wqe: &Wqe, memory: &mut Memory<'_>, io: &mut Io) -> Span {
-    let span = match &wqe.buffer {
-        Buffer::Registered(sges) if sges.len() == 1 => {
-            let Sge { addr, len, lkey } = sges[0];
-            memory.span(io, (lkey.0, Access::empty()), (addr, len))
-        }
-        _ => None,
-    };
-    span.unwrap_or(Span::pinned(0, 0))
-}
-
-fn emit(qp: &Qp, core: &Core, io: &mut Io, count: usize, pkey: u16) {
-    let (mut memory, lane) = (Memory::new(core, qp.scope()), &qp.lane);
-    let (Some(peer), origin) = (&lane.peer, Origin { nic: core.id, qpn: qp.qpn, lane: lane.id })
-    else {
-        return;
-    };
-    let (mut packets, wqes) =
-        (std::mem::take(&mut io.packets), lane.wqes.range(lane.requester.cursor..).take(count));
-    let mut has_more = false;
-    packets.extend(wqes.clone().map(|wqe| {
-        let span = source_of(wqe, &mut memory, io);
-        has_more |= span.len == 0 || wqe.first_psn == qp.attr.sq_psn;
-        let operation = match is_write(wqe.opcode) {
-            Some(true) => Operation::Write(Some(RemoteRange { start: wqe.remote, len: wqe.len })),
-            _ => Operation::Send,
+        let source = if let Some(sge) = wqe.only_entry() {
+            memory.span(io, (sge.lkey.0, Access::empty()), (sge.addr, sge.len))
+        } else if let Buffer::Inline(bytes) = &wqe.buffer {
+            has_inline = true;
+            Some(Span::pinned(0, bytes.len()))
+        } else {
+            None
         };
-        let request = wqe.request(operation, Position::ONLY, 0);
-        Packet {
-            route: peer.route,
-            transport: QpType::RC,
-            connection: None,
-            pkey,
-            dest_qpn: peer.qpn,
-            psn: wqe.first_psn,
-            msn: lane.responder.answered_msn,
-            is_resent: false,
-            body: Body::Request(Request { ack_requested: true, invalidate: None, ..request }),
-            data: Data::Gather(Spans::from_buf([span])),
-            origin,
+        let Some(source) = source.filter(|span| (1..=longest).contains(&span.len)) else { break };
+        (wqe.len, wqe.first_psn, wqe.packets) = (source.len as u32, psn, 1);
+        let &mut Wqe { wr_id, opcode, imm, srqn, remote, .. } = wqe;
+        let solicited = wqe.flags.contains(SendFlags::SOLICITED);
+        io.convoy.parcels.push(Parcel { wr_id, opcode, solicited, imm, srqn, remote, source });
+        io.note_sent(wqe.watch);
+        taken.add(1, source.len as u32);
+        psn = psn.plus(1);
+    }
+    *burst = taken;
+    has_inline
+}
+
+/// Gives the parcels their lead, or makes a packet of each.
+fn emit(qp: &Qp, core: &Core, io: &mut Io, has_inline: bool, pkey: u16) {
+    let (lane, parcels) = (&qp.lane, &mut io.convoy.parcels);
+    let Some(peer) = &lane.peer else { return };
+    let packet = |psn, (body, data)| Packet {
+        route: peer.route,
+        transport: QpType::RC,
+        connection: None,
+        pkey,
+        dest_qpn: peer.qpn,
+        psn,
+        msn: lane.responder.answered_msn,
+        is_resent: false,
+        body,
+        data,
+        origin: Origin { nic: core.id, qpn: qp.qpn, lane: lane.id },
+    };
+    let has_terms = (qp.attr.sq_psn.since(lane.sq_psn) as usize) < parcels.len();
+    // Where the driver would disband a convoy at once, none is made.
+    let arrives_whole = core.sharing.is_none() && !io.faults.hit_links;
+    if (arrives_whole && io.packets.is_empty()) && !(has_terms || has_inline) {
+        io.convoy.lead = Some(packet(lane.sq_psn, parcels[0].contents()));
+        return;
+    }
+    for (parcel, wqe) in parcels.iter().zip(lane.wqes.range(lane.requester.cursor..)) {
+        let packet = io.packets.push_back_mut(packet(wqe.first_psn, parcel.contents()));
+        if let Body::Request(request) = &mut packet.body {
+            request.terms = Terms::of(&qp.attr, packet.psn, false);
         }
-    }));
-    if has_more {
-        for (packet, wqe) in packets.iter_mut().rev().zip(wqes.rev()) {
-            if let Body::Request(request) = &mut packet.body {
-                request.terms = Terms::of(&qp.attr, packet.psn, false);
-            }
-            if let Buffer::Inline(bytes) = &wqe.buffer {
-                packet.data = Data::Owned(bytes.clone());
-            }
+        if let Buffer::Inline(bytes) = &wqe.buffer {
+            packet.data = Data::Owned(bytes.clone());
         }
     }
-    io.packets = packets;
+    parcels.clear();
 }
