@@ -2,6 +2,7 @@
 
 mod checker;
 mod cm;
+mod convoys;
 mod dc;
 mod ethernet;
 mod explanations;

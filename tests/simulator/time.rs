@@ -227,8 +227,13 @@ fn a_blocking_wait_ends_when_and_as_a_task_s_does() -> Result<()> {
                 server.qp.post_recv(Recv::new(inbox.slice(..)).id(id))?;
                 client.qp.post(Wr::send(bytes.slice(..len)).id(id).signaled())?;
             }
-            for cq in [&client.cq, &server.cq].repeat(4) {
-                seen.push(format!("{:?} at {:?}", wait(cq)?, fabric.now()));
+            for cq in [&client.cq, &server.cq] {
+                let mut taken = Vec::new();
+                while taken.len() < 4 {
+                    taken.push(wait(cq)?);
+                    cq.poll(&mut taken, 4)?;
+                    seen.push(format!("{taken:?} at {:?}", fabric.now()));
+                }
             }
         }
         Ok(seen)
