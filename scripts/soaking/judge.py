@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 # A heap settles in steps, and how much of a ring has been used depends on the latest traffic.
 # glibc keeps the stacks and arenas of as many threads as have ever run at once. The rest is exact.
-SLACK = {PRIVATE: 256, SHARED: 1024, MAPPINGS: 8}
+SLACK = {PRIVATE: 96, SHARED: 1024, MAPPINGS: 8}
 # The late sessions must come at least at this share of the early rate. A cost that grows in step
 # with the sessions so far would leave 0.58 of it.
 LEAST_PACE = 2 / 3

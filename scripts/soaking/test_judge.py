@@ -17,7 +17,7 @@ class Growth(unittest.TestCase):
         self.assertFalse(grows(DESCRIPTORS, [1, 2, 3, 4] + [9] * 14 + [30, 9]))
 
     def test_memory_has_some_slack(self) -> None:
-        for what, slack in ((PRIVATE, 256), (SHARED, 1024), (MAPPINGS, 8)):
+        for what, slack in ((PRIVATE, 96), (SHARED, 1024), (MAPPINGS, 8)):
             self.assertFalse(grows(what, [5000] * 10 + [5000 + slack] * 10))
             self.assertTrue(grows(what, [5000] * 10 + [5001 + slack] * 10))
 

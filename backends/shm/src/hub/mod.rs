@@ -8,6 +8,7 @@ mod operator;
 mod session;
 mod showroom;
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -27,6 +28,7 @@ use exchange::Exchange;
 use showroom::Showroom;
 
 const NAME: &str = "verbsim-hub";
+const TUNABLES: &str = "GLIBC_TUNABLES";
 /// How long it waits when it has run out of descriptors or threads.
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -66,8 +68,20 @@ impl Drop for Client {
 pub(crate) fn start(listener: OwnedFd) -> io::Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg0(NAME).current_dir("/").env_remove("LD_PRELOAD").env_remove(crate::entry::VARIABLE);
+    command.env(TUNABLES, without_thread_caches(std::env::var_os(TUNABLES)));
     command.stdin(listener).stdout(Stdio::null()).stderr(Stdio::null());
     process::spawn_detached(command)
+}
+
+/// malloc's cache in each of the hub's long-lived threads fills so slowly that it looks like a
+/// leak, and doubles the hub's memory. Of two settings of a tunable, the last holds.
+fn without_thread_caches(inherited: Option<OsString>) -> OsString {
+    let mut tunables = inherited.unwrap_or_default();
+    if !tunables.is_empty() {
+        tunables.push(":");
+    }
+    tunables.push("glibc.malloc.tcache_count=0");
+    tunables
 }
 
 /// Whether [`enter`](crate::enter) started this process, which must then call [`serve`] before
@@ -111,5 +125,20 @@ pub fn serve() -> ExitCode {
         if served.is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied) {
             std::thread::sleep(PAUSE);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_thread_caches;
+
+    #[test]
+    fn thread_caches_are_turned_off_after_the_users_tunables() {
+        assert_eq!(without_thread_caches(None), "glibc.malloc.tcache_count=0");
+        assert_eq!(without_thread_caches(Some("".into())), "glibc.malloc.tcache_count=0");
+        assert_eq!(
+            without_thread_caches(Some("glibc.pthread.rseq=0".into())),
+            "glibc.pthread.rseq=0:glibc.malloc.tcache_count=0"
+        );
     }
 }
