@@ -26,6 +26,8 @@ pub use fabric::{
 pub use fault::Fault;
 pub use model::check::{Finding, FindingKind, Hashing, Severity};
 pub use profile::Profile;
+#[doc(hidden)]
+pub use profile::Variation;
 pub use scenario::Scenario;
 
 /// What `verbsim-abi` needs to report for a process. It is not a stable interface.

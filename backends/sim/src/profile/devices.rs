@@ -18,6 +18,10 @@ macro_rules! with {
     }};
 }
 
+pub(super) const MELLANOX: u32 = 0x02c9;
+pub(super) const AMAZON: u32 = 0x1d0f;
+pub(super) const SOFT_ROCE: u32 = 0xff_ffff;
+
 pub(super) const WINDOW_CAPS: DeviceCaps = DeviceCaps::MEM_WINDOW
     .union(DeviceCaps::MEM_WINDOW_TYPE_2B)
     .union(DeviceCaps::MEM_MGT_EXTENSIONS);
@@ -105,7 +109,7 @@ impl Profile {
             page_fault_time: Duration::from_micros(200),
             name: "mlx5-roce",
             link_layer: LinkLayer::ETHERNET,
-            vendor_id: 0x02c9,
+            vendor_id: MELLANOX,
             vendor_part_id: 0x101d,
             caps: COMMON_CAPS | ETHERNET_CAPS | DeviceCaps::XRC,
             clock_khz: 156_250,
@@ -123,7 +127,7 @@ impl Profile {
                 dmabuf_mr: true,
                 parent_domains: true,
             },
-            quirks: Quirks::MLX5,
+            quirks: Quirks::MLX5.with_variations_of(MELLANOX),
         }
     }
 
@@ -164,14 +168,14 @@ impl Profile {
             odp: OdpCaps::default(),
             name: "efa",
             link_layer: LinkLayer::UNSPECIFIED,
-            vendor_id: 0x1d0f,
+            vendor_id: AMAZON,
             vendor_part_id: 0xefa1,
             caps: DeviceCaps::empty(),
             qp_types: &[QpType::UD, QpType::SRD],
             cq_fields: CqFields::SGID,
             access: Access::FULL - Access::REMOTE_ATOMIC,
             verbs: OptionalVerbs { dmabuf_mr: true, ..OptionalVerbs::default() },
-            quirks: Quirks::EFA,
+            quirks: Quirks::EFA.with_variations_of(AMAZON),
             ..Self::rxe()
         }
     }
@@ -199,7 +203,7 @@ impl Profile {
             page_fault_time: Duration::ZERO,
             name: "rxe",
             link_layer: LinkLayer::ETHERNET,
-            vendor_id: 0xff_ffff,
+            vendor_id: SOFT_ROCE,
             vendor_part_id: 0,
             caps: COMMON_CAPS | PLACEMENT_CAPS | DeviceCaps::SRQ_RESIZE,
             clock_khz: 0,
@@ -214,7 +218,7 @@ impl Profile {
                 solicited_events: true,
                 ..OptionalVerbs::default()
             },
-            quirks: Quirks::RXE,
+            quirks: Quirks::RXE.with_variations_of(SOFT_ROCE),
         }
     }
 }

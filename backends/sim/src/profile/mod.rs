@@ -2,6 +2,7 @@
 
 mod devices;
 mod quirks;
+mod variations;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use verbsim_api::{
 };
 
 pub(crate) use quirks::{AtomicLength, Quirks};
+pub use variations::Variation;
 
 /// A kind of device: its link layer, its features and limits, and its choices where NICs differ.
 ///

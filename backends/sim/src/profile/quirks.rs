@@ -132,15 +132,14 @@ impl Quirks {
         has_persistent_memory: true,
     };
 
+    // What follows is each device but for its variations.
+
     pub const MLX5: Self = Self {
         qp_sizes: Rounding::PowerOfTwo,
         cq_and_srq_sizes: Rounding::OneBelowPowerOfTwo,
         has_sqd: false,
-        bad_send_errno: Errno::ENOMEM,
         takes_any_batch: true,
         copies_ah_at_post: true,
-        atomic_length: AtomicLength::CountsAsEight,
-        long_datagram_fails_receive: true,
         arming_sees_missed_entries: true,
         bound_region_errno: None,
         ..Self::STRICT
@@ -149,9 +148,6 @@ impl Quirks {
     pub const EFA: Self = Self {
         qp_sizes: Rounding::PowerOfTwo,
         cq_and_srq_sizes: Rounding::PowerOfTwo,
-        has_few_attributes: true,
-        takes_only_plain_posts: true,
-        reports_grh: false,
         describes_failures: true,
         reports_headers_as_sl: false,
         ..Self::STRICT
@@ -163,22 +159,10 @@ impl Quirks {
         inline_shares_sge_room: true,
         has_roce_v1: false,
         reports_headers_as_sl: false,
-        has_sqe: false,
         has_srq_on_uc: true,
         min_srq_wr: 1,
-        batch_overflow_errno: Some(Errno::ENOSPC),
-        atomic_length: AtomicLength::RefusedAtPost,
-        swallows_long_datagram: true,
-        has_responder_events: false,
-        receive_too_small: Status::REM_INV_REQ_ERR,
-        receive_bad_key: Status::LOC_QP_OP_ERR,
-        receive_bad_rkey: Status::REM_ACCESS_ERR,
-        receive_bad_invalidate: Status::REM_INV_REQ_ERR,
-        bad_invalidate: Status::LOC_QP_OP_ERR,
         bound_region_errno: Some(Errno::EINVAL),
         windows_hold_their_qp: true,
-        invalidates_on_uc: false,
-        fences_local_invalidates: true,
         has_persistent_memory: false,
         ..Self::STRICT
     };
