@@ -1,6 +1,8 @@
 //! The `verbsim` command: runs unmodified RDMA programs on a simulated NIC.
 
 mod cache;
+#[cfg(feature = "hw")]
+mod compare;
 mod environment;
 mod exec;
 mod findings;
@@ -21,6 +23,17 @@ use options::{Request, Run};
 use supervisor::Ending;
 use verbsim_shm::HOST_VARIABLE;
 use verbsim_sim::reporting::{STRICT_STATUS, one_line};
+
+#[cfg(not(feature = "hw"))]
+mod compare {
+    use crate::{Failure, options::Compare};
+
+    pub fn run(_: &Compare) -> Result<(), Failure> {
+        Err(Failure::own(
+            "this build cannot open a device; `compare` needs one made with `--features hw`",
+        ))
+    }
+}
 
 /// Why the program did not start, or does not pass. The statuses above 124 are those of `env`.
 struct Failure {
@@ -57,11 +70,16 @@ fn obey() -> Result<(), Failure> {
     let text = match options::parse(std::env::args_os().skip(1)).map_err(Failure::own)? {
         Request::Print(text) => text,
         Request::Run(request) => match run(&request)? {},
+        Request::Compare(request) => return compare::run(&request),
         Request::Status { fabric } => operate::status(fabric.as_deref()).map_err(Failure::own)?,
         Request::Fault { fabric, fault } => {
             return operate::disturb(fabric.as_deref(), fault.as_deref()).map_err(Failure::own);
         }
     };
+    print(&text)
+}
+
+fn print(text: &str) -> Result<(), Failure> {
     let written = io::stdout().write_all(text.as_bytes());
     written.map_err(|error| Failure::own(format!("cannot write to standard output: {error}")))
 }

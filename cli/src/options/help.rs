@@ -12,6 +12,7 @@ Runs an unmodified RDMA program on a simulated NIC.
 Usage: verbsim run [OPTIONS] [--] PROGRAM [ARGUMENTS]...
        verbsim status [--fabric NAME]        Say what a running fabric waits for
        verbsim fault [--fabric NAME] FAULT   Inject one now; see `verbsim fault --help`
+       verbsim compare [--dev NAME]          Hold a real device against the model; see its --help
 
 The fabric:
       --fabric NAME            Join the fabric called NAME, and start it if need be.
@@ -63,5 +64,27 @@ Inside `verbsim run`, the fabric is that one unless another is named.
 {}
 ",
         verbsim_sim::remote::FAULT_USAGE.trim_end()
+    )
+}
+
+pub(super) fn compare() -> String {
+    let programs = super::compare::DEFAULT_PROGRAMS;
+    format!(
+        "\
+Runs random verbs programs, legal and illegal, on a device and on the model, and reports where they differ.
+
+Usage: verbsim compare [OPTIONS] > report.txt
+
+      --dev NAME       The device, if there is more than one
+      --port N         Its port [default: the first that is active]
+      --gid N          The index of the GID [default: RoCE v2 before v1, and IPv4 before IPv6]
+      --programs N     How many programs [default: {programs}]
+      --seed N         The seed of the first; each later one has the next [default: 0]
+      --no-departures  Report the device's recorded departures from the rules too
+
+All traffic goes from the port to itself. The command must have been built with `--features hw`.
+
+The exit status is 0 if all agree, 1 if some disagree, and 125 if verbsim fails.
+"
     )
 }

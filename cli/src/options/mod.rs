@@ -1,5 +1,6 @@
 //! The command line.
 
+mod compare;
 mod fabric;
 mod help;
 
@@ -12,11 +13,13 @@ use verbsim_shm::Settings;
 use verbsim_sim::Fault;
 
 use crate::findings::{Judging, Strictness};
+pub use compare::Compare;
 use fabric::Choices;
 
 pub enum Request {
     Print(String),
     Run(Box<Run>),
+    Compare(Compare),
     Status {
         fabric: Option<String>,
     },
@@ -46,6 +49,7 @@ pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Request, E
         Some(Value(command)) if command == "run" => parse_run(parser),
         Some(Value(command)) if command == "status" => parse_status(parser),
         Some(Value(command)) if command == "fault" => parse_fault(parser),
+        Some(Value(command)) if command == "compare" => compare::parse(parser),
         Some(Value(command)) if command == "help" => Ok(Request::Print(help::general())),
         Some(Value(command)) => Err(usage(format!("no command {command:?}"))),
         Some(other) => parse_common(other, help::general),

@@ -1,0 +1,135 @@
+//! Steps that connect and modify QPs.
+
+use verbsim::raw::transition;
+use verbsim::{Access, Mtu, Need, QpMask, QpState, QpType};
+
+use super::{Guess, Writer};
+use crate::program::{End, Settings, Side, Step};
+
+pub const QKEY: u32 = 0x1234;
+const ENDLESS: u8 = 7;
+const LAST_PSN: u32 = 0xff_ffff;
+
+/// Those of the table that a device need not have: path migration, resizing and rate limits.
+const OPTIONAL: QpMask =
+    QpMask::ALT_PATH.union(QpMask::PATH_MIG_STATE).union(QpMask::CAP).union(QpMask::RATE_LIMIT);
+/// Those that have a limit.
+const LIMITED: QpMask = QpMask::PORT
+    .union(QpMask::PKEY_INDEX)
+    .union(QpMask::TIMEOUT)
+    .union(QpMask::MAX_QP_RD_ATOMIC)
+    .union(QpMask::MAX_DEST_RD_ATOMIC);
+
+impl Writer<'_> {
+    pub(super) fn connect(&mut self, link: usize) {
+        let mut settings = [self.settings(link), self.settings(link)];
+        let [a, b] = &mut settings;
+        (a.rq_psn, b.rq_psn) = (b.sq_psn, a.sq_psn);
+        (a.max_dest_rd_atomic, b.max_dest_rd_atomic) = (b.max_rd_atomic, a.max_rd_atomic);
+        b.mtu = a.mtu;
+        let spoilt = &mut settings[self.dice.within(0..=1) as usize];
+        match self.dice.within(0..=39) {
+            0 => spoilt.max_dest_rd_atomic = 0,
+            1 => spoilt.mtu = self.mtu(),
+            2 => spoilt.rq_psn = (spoilt.rq_psn + self.dice.one_of(&[LAST_PSN, 1, 100])) & LAST_PSN,
+            3..=5 => spoilt.access = self.qp_rights(link),
+            _ => {}
+        }
+        for (side, settings) in Side::BOTH.into_iter().zip(settings) {
+            let end = End { link, side };
+            let state =
+                self.dice.weighted(&[(36, QpState::RTS), (3, QpState::RTR), (1, QpState::INIT)]);
+            self.push(Step::Connect(end, state, settings));
+            *self.guess(end) = Guess { state, settings: Some(settings), ..Guess::default() };
+        }
+    }
+
+    fn mtu(&mut self) -> Mtu {
+        Mtu(self.dice.within(Mtu::MTU_256.0..=self.features.mtu.min(Mtu::MTU_1024).0))
+    }
+
+    fn all_qp_rights(&self, link: usize) -> Access {
+        let rights = match self.program.links[link].transport {
+            QpType::RC => (Access::FULL - Access::LOCAL_WRITE) | Access::FLUSH_GLOBAL,
+            _ => Access::REMOTE_WRITE,
+        };
+        self.features.limit(rights)
+    }
+
+    fn qp_rights(&mut self, link: usize) -> Access {
+        self.all_qp_rights(link).iter().filter(|_| self.dice.percent(50)).collect()
+    }
+
+    fn settings(&mut self, link: usize) -> Settings {
+        // Two senders that wait for the same SRQ would race for its next receive.
+        let links = &self.program.links;
+        let may_wait = !links[link].uses_srq || links[..link].iter().all(|it| !it.uses_srq);
+        let rnr_retry = self.dice.one_of(&[0, 1, 2, if may_wait { ENDLESS } else { 0 }]);
+        let sq_psn = match self.dice.percent(30) {
+            true => LAST_PSN - self.dice.within(0..=8),
+            false => self.dice.within(0..=LAST_PSN),
+        };
+        let depth = self.dice.one_of(&[1, 2, 4]);
+        Settings {
+            access: self.all_qp_rights(link),
+            mtu: self.mtu(),
+            sq_psn,
+            rq_psn: sq_psn,
+            max_rd_atomic: depth,
+            max_dest_rd_atomic: depth,
+            rnr_retry,
+            qkey: QKEY,
+        }
+    }
+
+    pub(super) fn modify(&mut self, end: End) {
+        let sqd = if self.features.has(Need::Sqd) { QpState::SQD } else { QpState::RTS };
+        let onward = match self.guess(end).state {
+            QpState::RESET => QpState::INIT,
+            QpState::INIT => QpState::RTR,
+            QpState::RTS => self.dice.one_of(&[QpState::RTS, sqd, sqd, QpState::ERR]),
+            QpState::ERR => QpState::RESET,
+            _ => QpState::RTS,
+        };
+        let any = QpState(self.dice.within(QpState::RESET.0..=QpState::ERR.0));
+        let any = if any == QpState::SQD { sqd } else { any };
+        let to = if self.dice.percent(65) { onward } else { any };
+        self.modify_to(end, to);
+        // A way up has several steps, and each has its own table cell.
+        if self.guess(end).state < QpState::RTS && self.dice.percent(75) {
+            self.modify(end);
+        }
+    }
+
+    pub(super) fn modify_to(&mut self, end: End, to: QpState) {
+        let (transport, from) = (self.transport(end), self.guess(end).state);
+        let rule = transition::rule(transport, from, to);
+        let (required, optional) = rule.map(|it| (it.required, it.optional)).unwrap_or_default();
+        let chosen = (optional - OPTIONAL).iter().filter(|_| self.dice.percent(40));
+        let mut mask = QpMask::STATE | required | chosen.collect();
+        let mut excess = QpMask::empty();
+        match self.dice.within(0..=9) {
+            0 => mask -= self.bit_of(mask),
+            1 => mask |= self.bit_of(QpMask::all() - OPTIONAL),
+            2 => excess = self.bit_of(mask & LIMITED),
+            _ => {}
+        }
+        let fresh = self.settings(end.link);
+        let mut settings = *self.guess(end).settings.get_or_insert(fresh);
+        if self.dice.percent(25) {
+            (settings.access, settings.qkey) = (self.qp_rights(end.link), QKEY + 1);
+        }
+        self.push(Step::Modify { end, to, mask, settings, excess });
+        let to = if mask.contains(QpMask::STATE) { to } else { from };
+        if excess.is_empty() && transition::check(transport, from, to, mask).is_ok() {
+            self.guess(end).state = to;
+            // Its peer has gone on counting PSNs.
+            self.guess(end).is_doomed |= to == QpState::RESET;
+        }
+    }
+
+    fn bit_of(&mut self, mask: QpMask) -> QpMask {
+        let bits: Vec<QpMask> = mask.iter().collect();
+        if bits.is_empty() { mask } else { self.dice.one_of(&bits) }
+    }
+}
