@@ -44,13 +44,15 @@ impl Grh {
 
     /// Reads the start of a receive buffer whose completion has the `GRH` flag.
     pub fn parse(bytes: &[u8; Self::LEN]) -> Option<Self> {
-        // The undefined half before an IPv4 header can look like IPv6, so the checksum decides.
-        Self::parse_ipv4(&bytes[IPV4_OFFSET..]).or_else(|| Self::parse_ipv6(bytes))
+        // The undefined half before an IPv4 header can look like IPv6, and then the checksum decides.
+        // Otherwise it must not count: Soft-RoCE leaves it out on its way to itself.
+        let may_be_ipv6 = bytes[0] >> 4 == 6;
+        Self::parse_ipv4(&bytes[IPV4_OFFSET..], may_be_ipv6).or_else(|| Self::parse_ipv6(bytes))
     }
 
-    fn parse_ipv4(bytes: &[u8]) -> Option<Self> {
+    fn parse_ipv4(bytes: &[u8], needs_checksum: bool) -> Option<Self> {
         let (header, _) = Ipv4Header::from_slice(bytes).ok()?;
-        (header.header_checksum == header.calc_header_checksum()).then(|| Self {
+        (!needs_checksum || header.header_checksum == header.calc_header_checksum()).then(|| Self {
             sgid: IpAddr::from(header.source).into(),
             dgid: IpAddr::from(header.destination).into(),
             gid_type: GidType::ROCE_V2,
@@ -150,6 +152,16 @@ mod tests {
             assert_eq!(bytes[..8], [0x66, 0xaa, 0xbc, 0xde, 0, len, next, 64]);
             assert_eq!(Grh::parse(&bytes), Some(sent));
         }
+    }
+
+    #[test]
+    fn the_checksum_counts_only_where_the_first_half_looks_like_ipv6() {
+        let (sent, mut bytes) = (header("10.0.0.1", "10.0.0.2", GidType::ROCE_V2), [0; 40]);
+        sent.write(32, &mut bytes);
+        bytes[30..32].fill(0);
+        assert_eq!(Grh::parse(&bytes), Some(sent));
+        bytes[0] = 0x60;
+        assert_eq!(Grh::parse(&bytes), None);
     }
 
     #[test]
