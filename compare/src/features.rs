@@ -5,6 +5,8 @@ use verbsim::{
     SendOps,
 };
 
+use crate::hazard::Hazard;
+
 /// The receives that a queue is asked to hold.
 const RECEIVES: u32 = 8;
 /// Far more than a program leaves outstanding: devices free a send's slot at different times.
@@ -23,6 +25,8 @@ pub struct Features {
     receives: Vec<u32>,
     pub srq_receives: u32,
     needs_met: Vec<Need>,
+    /// What programs keep clear of.
+    pub hazards: &'static [Hazard],
 }
 
 impl Features {
@@ -36,7 +40,7 @@ impl Features {
         Need::Windows,
     ];
 
-    pub fn of(context: &Context) -> Result<Self> {
+    pub fn of(context: &Context, avoids_hazards: bool) -> Result<Self> {
         let LocalPort { attr: port, uses_grh, .. } = context.local_port()?;
         let mut features = Self {
             vendor_id: context.attr().vendor_id,
@@ -48,6 +52,7 @@ impl Features {
             receives: Vec::new(),
             srq_receives: 0,
             needs_met: Vec::new(),
+            hazards: if avoids_hazards { Hazard::of_maker(context.attr().vendor_id) } else { &[] },
         };
         for need in Self::OPTIONAL {
             features.needs_met.extend(need.is_met(context)?.then_some(need));
@@ -74,6 +79,10 @@ impl Features {
 
     pub fn has(&self, need: Need) -> bool {
         self.needs_met.contains(&need)
+    }
+
+    pub fn avoids(&self, hazard: Hazard) -> bool {
+        self.hazards.contains(&hazard)
     }
 
     /// EFA lacks things that no flag advertises.

@@ -8,6 +8,7 @@ mod bench;
 mod fact;
 mod features;
 mod generate;
+mod hazard;
 mod program;
 mod reading;
 mod report;
@@ -45,7 +46,7 @@ impl Comparison {
     /// be used at all; one that comes later ends the run, and is in the report.
     pub fn run(&self, device: &dyn Device, mut progress: impl FnMut(&Report)) -> Result<Report> {
         let context = Context::open_with(device, self.selector)?;
-        let features = Features::of(&context)?;
+        let features = Features::of(&context, self.forgives_departures)?;
         let is_makers = |variation: &Variation| variation.maker == features.vendor_id;
         let is_open = |it: &Variation| it.is_allowed || (self.forgives_departures && is_makers(it));
         let known = Reading::with(|it| is_open(it) && is_makers(it));

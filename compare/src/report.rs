@@ -9,6 +9,7 @@ use verbsim::{Context, Error, Result};
 use crate::Comparison;
 use crate::fact::{Outcome, surplus};
 use crate::features::Features;
+use crate::hazard::Hazard;
 use crate::program::Program;
 use crate::reading::Reading;
 use crate::trial::Difference;
@@ -29,6 +30,7 @@ pub(crate) struct Disagreement {
 pub struct Report {
     comparison: Comparison,
     device: String,
+    hazards: &'static [Hazard],
     agreeing: u64,
     departing: u64,
     steps: usize,
@@ -51,6 +53,7 @@ impl Report {
         Ok(Self {
             comparison,
             device: describe(context, features)?,
+            hazards: features.hazards,
             agreeing: 0,
             departing: 0,
             steps: 0,
@@ -195,6 +198,10 @@ impl Display for Report {
             write!(f, "{disagreement}")?;
         }
         self.show_variations(f, false, "Recorded departures that were seen")?;
+        if !self.hazards.is_empty() {
+            writeln!(f, "\nRecorded departures that the programs kept clear of:")?;
+            self.hazards.iter().try_for_each(|hazard| writeln!(f, "{:10}{}", "", hazard.name()))?;
+        }
         self.show_variations(f, true, "Allowed choices other than the model's")?;
         writeln!(f, "\nFound equal, in the {} steps of the programs that agree:", self.steps)?;
         self.facts.iter().try_for_each(|(gist, count)| writeln!(f, "{count:8}  {gist}"))

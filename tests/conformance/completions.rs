@@ -113,11 +113,15 @@ async fn an_overrun_fails_the_cq_and_every_qp_on_it(net: Net) -> Result<()> {
         (EventKind::QP_FATAL, Subject::Qp(client.qp.tag())),
         (EventKind::QP_FATAL, Subject::Qp(bystander.qp.tag())),
     ];
+    // `overrun-spares-qps`
+    expected.truncate(unless_rxe(&context, 3, 1));
     while !expected.is_empty() {
         let event = context.next_event().await?;
         expected.retain(|&wanted| wanted != (event.kind, event.subject));
     }
-    assert_eq!((client.qp.state()?, bystander.qp.state()?), (QpState::ERR, QpState::ERR));
+    if !is_rxe(&context) {
+        assert_eq!((client.qp.state()?, bystander.qp.state()?), (QpState::ERR, QpState::ERR));
+    }
     assert_eq!(server.qp.state()?, QpState::RTS);
     Ok(())
 }
@@ -172,7 +176,12 @@ async fn solicited_arming_fires_on_a_failure(net: Net) -> Result<()> {
     let (_client, server) = pair_into(&net, &cq)?;
     cq.arm(Arm::Solicited)?;
     server.qp.modify(&to(QpState::ERR))?;
-    assert_eq!(channel.next().await?, cq.tag());
+    if is_rxe(&server.context) {
+        // `failure-not-solicited`
+        assert_eq!(net.timeout(QUIET, channel.next()).await?, None);
+    } else {
+        assert_eq!(channel.next().await?, cq.tag());
+    }
     fails(&cq, 0, Status::WR_FLUSH_ERR).await
 }
 

@@ -160,6 +160,10 @@ async fn a_wrong_qkey_or_qp_is_dropped_and_the_sender_not_told(net: Net) -> Resu
 async fn a_qkey_with_the_high_bit_means_the_senders_own(net: Net) -> Result<()> {
     let bench = Bench::new(&net)?;
     bench.send(Wr::send(SgList::empty()).to(bench.ah.to(bench.remote.qpn, 0x8000_0000))).await?;
+    if is_rxe(&bench.server.context) {
+        // `own-qkey-ignored`
+        return stays_empty(&bench.server.cq).await;
+    }
     succeeds(&bench.server.cq, 1, WcOpcode::RECV).await.map(drop)
 }
 

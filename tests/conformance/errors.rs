@@ -71,6 +71,18 @@ async fn requester_gets(client: &Peer, bad: Wr<'_>, statuses: &[Status]) -> Resu
     ends_up_in(&client.qp, QpState::ERR).await
 }
 
+/// The same for a request that never leaves. rxe flushes it, and the one before if that has not
+/// ended (`local-error-cuts-ahead`).
+async fn requester_finds(client: &Peer, bad: Wr<'_>, statuses: &[Status]) -> Result<()> {
+    if !is_rxe(&client.context) {
+        return requester_gets(client, bad, statuses).await;
+    }
+    client.qp.post_list(&[bad.id(2), empty_write(3)])?;
+    fails(&client.cq, 2, Status::WR_FLUSH_ERR).await?;
+    fails(&client.cq, 3, Status::WR_FLUSH_ERR).await?;
+    ends_up_in(&client.qp, QpState::ERR).await
+}
+
 /// The responder had no receive in use, so it gets an event, and its receive 9 is flushed.
 async fn responder_raises(server: &Peer, kind: EventKind) -> Result<()> {
     responder_reports(&server.qp, kind).await?;
@@ -115,7 +127,7 @@ async fn a_bad_lkey_on_a_send_or_write_stays_local(net: Net) -> Result<()> {
             let (source, inbox) =
                 (Flawed::new(&client, flaw, Access::empty())?, server.region(8, Access::FULL)?);
             server.qp.post_recv(Recv::new(inbox.slice(..)))?;
-            requester_gets(
+            requester_finds(
                 &client,
                 one_sided(opcode, source.sge, inbox.remote()),
                 &[Status::LOC_PROT_ERR],
@@ -304,9 +316,12 @@ async fn a_receive_that_is_too_small_fails_both_sides(net: Net) -> Result<()> {
             server.region(len, Access::LOCAL_WRITE)?,
         );
         server.qp.post_recv_list(&[Recv::new(inbox.slice(..len - 1)).id(8), empty_recv(9)])?;
-        requester_gets(&client, Wr::send(outbox.slice(..)), &[Status::REM_INV_REQ_ERR]).await?;
-        let status = unless_rxe(&server.context, Status::LOC_LEN_ERR, Status::REM_INV_REQ_ERR);
-        responder_fails_receive(&server, &[status]).await?;
+        // `short-receive-as-bad-key`
+        let on_rxe = (Status::REM_OP_ERR, Status::LOC_QP_OP_ERR);
+        let (sent, received) =
+            unless_rxe(&server.context, (Status::REM_INV_REQ_ERR, Status::LOC_LEN_ERR), on_rxe);
+        requester_gets(&client, Wr::send(outbox.slice(..)), &[sent]).await?;
+        responder_fails_receive(&server, &[received]).await?;
         assert_eq!(inbox.to_vec(len - 1..)?, [0]);
     }
     Ok(())
@@ -328,7 +343,9 @@ async fn a_bad_lkey_on_a_receive_fails_both_sides(net: Net) -> Result<()> {
 #[verbsim::test(needs(rc))]
 async fn unequal_path_mtus_work_until_a_message_exceeds_the_smaller(net: Net) -> Result<()> {
     for mtus in [(Mtu::MTU_256, Mtu::MTU_512), (Mtu::MTU_512, Mtu::MTU_256)] {
-        for opcode in [Opcode::RDMA_WRITE, Opcode::SEND, Opcode::RDMA_READ] {
+        // `read-mtu-unchecked`
+        let opcodes = [Opcode::RDMA_WRITE, Opcode::SEND, Opcode::RDMA_READ];
+        for &opcode in unless_rxe(&net.host(0)?, &opcodes[..], &opcodes[..2]) {
             let (client, server) =
                 pair_with(&net, &rc(), |client, server| (client.path_mtu, server.path_mtu) = mtus)?;
             let (local, remote) =
@@ -354,7 +371,7 @@ async fn a_message_over_the_ports_limit_is_a_length_error(net: Net) -> Result<()
     let note = client.region(8, Access::empty())?;
     let half = Sge { len: client.context.local_port()?.attr.max_msg_sz / 2 + 1, ..note.slice(..) };
     // A device may notice first that the entries run past their region.
-    requester_gets(&client, Wr::send([half, half]), &[Status::LOC_LEN_ERR, Status::LOC_PROT_ERR])
+    requester_finds(&client, Wr::send([half, half]), &[Status::LOC_LEN_ERR, Status::LOC_PROT_ERR])
         .await?;
     responder_sees_nothing(&server).await
 }

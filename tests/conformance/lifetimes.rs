@@ -81,7 +81,7 @@ async fn dropping_a_region_under_a_posted_request_fails_the_request(net: Net) ->
     stays_empty(&client.cq).await?;
     drop(outbox);
     // No receive is posted: a retry that left before the drop could fill it.
-    fails(&client.cq, 1, Status::LOC_PROT_ERR).await?;
+    fails(&client.cq, 1, local_error(&client.context, Status::LOC_PROT_ERR)).await?;
     stays_empty(&server.cq).await
 }
 

@@ -2,8 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use verbsim::cm::JoinKind;
 use verbsim::{Ah, AhAttr, Gid, GlobalRoute, Grh, Lid, QpFlags, Qpn, Region};
 
+use crate::cm::multicast::{join, member};
+use crate::cm::rig::End;
 use crate::support::*;
 
 const LID: Lid = Lid(0xc001);
@@ -52,6 +55,13 @@ impl Member {
     }
 }
 
+/// On rxe a port hears a group only while it has joined it through rdma_cm (`attach-does-not-join`).
+async fn join_on_rxe(net: &Net, group: Gid) -> Result<Option<End>> {
+    let (IpAddr::V4(group), true) = (group.ip(), is_rxe(&net.host(0)?)) else { return Ok(None) };
+    let end = member(net, 0)?;
+    join(&end, group, JoinKind::FULL_MEMBER).await.map(|_| Some(end))
+}
+
 fn ud() -> QpConfig {
     QpConfig::new(QpType::UD)
 }
@@ -62,6 +72,7 @@ async fn each_member_gets_one_copy_until_it_detaches(net: Net) -> Result<()> {
     let (other_key, other_group) =
         (Member::new(&net, 0, &ud().qkey(7))?, Member::new(&net, 0, &ud())?);
     let group = sender.group(1)?;
+    let _joined = join_on_rxe(&net, group).await?;
     for attached in [&sender, &member, &member, &other_key] {
         attached.peer.qp.attach_multicast(group, LID)?;
     }
@@ -89,6 +100,7 @@ async fn on_ethernet_attaching_is_enough_to_hear_other_hosts(net: Net) -> Result
     let [sender, near, far] = [0, 1, 2].map(|host| Member::new(&net, host, &ud()));
     let (sender, members) = (sender?, [near?, far?]);
     let group = sender.group(3)?;
+    let _joined = join_on_rxe(&net, group).await?;
     members.iter().try_for_each(|member| member.peer.qp.attach_multicast(group, LID))?;
     sender.send(group, b"wide").await?;
     for member in &members {

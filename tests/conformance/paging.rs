@@ -86,8 +86,9 @@ async fn unmapped_memory_fails_the_request_that_meets_it(net: Net) -> Result<()>
         let (here, there) = (client.region(8, Access::FULL)?, server.region(8, Access::FULL)?);
         let (hole_here, hole_there) = (unmapped(&client.pd)?, unmapped(&server.pd)?);
         server.qp.post_recv(Recv::new(hole_there.slice(..)).id(8))?;
+        let unsent = local_error(&client.context, Status::LOC_PROT_ERR);
         let (request, status) = match case {
-            0 => (Wr::write(hole_here.slice(..8), there.remote()), Status::LOC_PROT_ERR),
+            0 => (Wr::write(hole_here.slice(..8), there.remote()), unsent),
             1 => (Wr::read(hole_here.slice(..8), there.remote()), Status::LOC_PROT_ERR),
             2 => (Wr::write(here.slice(..), hole_there.remote()), Status::REM_ACCESS_ERR),
             3 => (Wr::read(here.slice(..), hole_there.remote()), Status::REM_ACCESS_ERR),
@@ -125,7 +126,8 @@ async fn a_transport_pages_only_for_what_it_advertises(net: Net) -> Result<()> {
     let (outbox, inbox) = (client.region(8, PAGED)?, server.region(8, Access::FULL)?);
     client.qp.post(Wr::write(outbox.slice(..), inbox.remote()).signaled())?;
     let can = client.context.attr().odp.uc.contains(OdpOps::WRITE);
-    let expected = if can { Status::SUCCESS } else { Status::LOC_PROT_ERR };
+    let expected =
+        if can { Status::SUCCESS } else { local_error(&client.context, Status::LOC_PROT_ERR) };
     assert_eq!(client.cq.next().await?.status(), expected);
     Ok(())
 }

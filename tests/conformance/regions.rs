@@ -223,8 +223,8 @@ fn what_is_in_use_cannot_be_destroyed(net: Net) -> Result<()> {
 
 #[verbsim::test(needs(rc))]
 async fn every_bit_of_a_key_counts(net: Net) -> Result<()> {
-    for (lkey_flaw, rkey_flaw, expected) in
-        [(0x80, 0, Status::LOC_PROT_ERR), (0, 0x80, Status::REM_ACCESS_ERR)]
+    let bad_lkey = local_error(&net.host(0)?, Status::LOC_PROT_ERR);
+    for (lkey_flaw, rkey_flaw, expected) in [(0x80, 0, bad_lkey), (0, 0x80, Status::REM_ACCESS_ERR)]
     {
         let (client, server) = net.rc_pair()?;
         let (outbox, inbox) = (client.region(8, Access::FULL)?, server.region(8, Access::FULL)?);

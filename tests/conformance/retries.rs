@@ -25,9 +25,11 @@ async fn no_receive_uses_up_the_rnr_retries(net: Net) -> Result<()> {
 
 #[verbsim::test(needs(rc))]
 async fn seven_rnr_retries_wait_for_a_late_receive(net: Net) -> Result<()> {
-    // No transport retry is spent on it either.
-    let (client, server) =
-        pair_with(&net, &rc(), |client, server| (client.retry_cnt, server.min_rnr_timer) = (0, 8))?;
+    // No transport retry is spent on it either, but for rxe's one (`rnr-takes-a-retry`).
+    let retries = unless_rxe(&net.host(0)?, 0, 1);
+    let (client, server) = pair_with(&net, &rc(), |client, server| {
+        (client.retry_cnt, server.min_rnr_timer) = (retries, 8)
+    })?;
     let inbox = server.region(8, Access::FULL)?;
     client.qp.post_list(&[
         Wr::send(Payload::Inline(b"late")).id(1).signaled(),
@@ -42,6 +44,31 @@ async fn seven_rnr_retries_wait_for_a_late_receive(net: Net) -> Result<()> {
     succeeds(&server.cq, 3, WcOpcode::RECV).await?;
     assert_eq!(inbox.to_vec(..)?, b"latenext");
     stays_empty(&server.cq).await
+}
+
+#[verbsim::test(needs(rc))]
+async fn requests_behind_one_that_finds_no_receive_take_no_retry(net: Net) -> Result<()> {
+    let (client, _server) = pair_with(&net, &rc(), |client, _| client.retry_cnt = 0)?;
+    client.qp.post_list(&[empty_send(1), empty_write(2)])?;
+    match is_rxe(&client.context) {
+        // `rnr-takes-a-retry`
+        true => fails(&client.cq, 1, Status::RETRY_EXC_ERR).await,
+        false => stays_empty(&client.cq).await,
+    }
+}
+
+#[verbsim::test(needs(rc), seeds = 1)]
+async fn seven_transport_retries_are_seven(net: Net) -> Result<()> {
+    let (client, server) =
+        pair_with(&net, &rc(), |client, _| (client.timeout, client.retry_cnt) = (8, 7))?;
+    drop(server);
+    if !is_rxe(&client.context) {
+        return gives_up(&client, Status::RETRY_EXC_ERR).await;
+    }
+    // `retry-7-endless`
+    client.qp.post(empty_send(1))?;
+    net.sleep(20 * QUIET).await?;
+    stays_empty(&client.cq).await
 }
 
 #[verbsim::test(needs(rc))]
@@ -109,8 +136,11 @@ async fn a_psn_ahead_of_the_expected_one_is_never_accepted(net: Net) -> Result<(
 
 #[verbsim::test(needs(rc))]
 async fn a_psn_just_behind_is_acknowledged_and_not_delivered(net: Net) -> Result<()> {
-    let (client, server) =
-        pair_with(&net, &rc(), |client, _| client.sq_psn = client.sq_psn.previous())?;
+    // Before its first message, rxe takes the expected PSN for 0 (`duplicate-ack-psn`).
+    let (client, server) = pair_with(&net, &rc(), |client, server| {
+        server.rq_psn = verbsim::Psn::new(0);
+        client.sq_psn = server.rq_psn.previous();
+    })?;
     server.qp.post_recv(empty_recv(9))?;
     for imm in [1, 2] {
         client.qp.post(empty_send(1).with_imm(imm))?;

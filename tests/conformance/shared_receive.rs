@@ -1,6 +1,6 @@
 //! Shared receive queues.
 
-use verbsim::{Qp, Srq, SrqChange};
+use verbsim::{Pd, Qp, Srq, SrqChange};
 
 use crate::support::*;
 
@@ -14,6 +14,11 @@ fn srq_with(net: &Net, size: u32, posted: u64) -> Result<Srq> {
 fn pair_on(net: &Net, srq: &Srq, config: QpConfig) -> Result<(Peer, Peer)> {
     let (client, server) = (net.peer(0, &config)?, net.peer(1, &config.srq(srq))?);
     Qp::connect_pair(&client.qp, &server.qp).map(|()| (client, server))
+}
+
+/// The domain whose keys a server's shared receives take (`srq-uses-qps-pd`).
+fn domain_of<'a>(srq: &'a Srq, server: &'a Peer) -> &'a Pd {
+    unless_rxe(&server.context, srq.pd(), &server.pd)
 }
 
 async fn takes(client: &Peer, server: &Peer, wr_id: u64) -> Result<()> {
@@ -50,12 +55,19 @@ async fn interleaved_long_messages_keep_their_own_receives(net: Net) -> Result<(
         Recv::new(inbox.slice(..LEN)).id(0),
         Recv::new(inbox.slice(LEN..)).id(LEN as u64),
     ])?;
-    let pairs = [pair_on(&net, &srq, rc())?, pair_on(&net, &srq, rc())?];
+    let (cq, served) = (srq.pd().context().create_cq(2)?, rc().srq(&srq));
+    let connect = || -> Result<(Peer, Qp)> {
+        let (client, server) = (net.peer(0, &rc())?, srq.pd().create_qp(&served.clone().cq(&cq))?);
+        Qp::connect_pair(&client.qp, &server).map(|()| (client, server))
+    };
+    let pairs = [connect()?, connect()?];
     let outboxes =
         [0, 1].map(|n| pairs[n].0.region_from(&pattern(LEN, n as u8), Access::empty()).unwrap());
     (0..2).try_for_each(|n| pairs[n].0.qp.post(Wr::send(outboxes[n].slice(..))))?;
-    for (n, (_, server)) in pairs.iter().enumerate() {
-        let start = server.cq.next().await?.wr_id() as usize;
+    let mut received = [cq.next().await?, cq.next().await?];
+    received.sort_by_key(|completion| completion.qpn() != pairs[0].1.qpn());
+    for (n, completion) in received.iter().enumerate() {
+        let start = completion.wr_id() as usize;
         assert!(inbox.to_vec(start..start + LEN)? == pattern(LEN, n as u8));
     }
     Ok(())
@@ -65,8 +77,9 @@ async fn interleaved_long_messages_keep_their_own_receives(net: Net) -> Result<(
 async fn a_receive_uses_the_keys_of_the_srqs_pd(net: Net) -> Result<()> {
     let srq = srq_with(&net, 8, 0)?;
     let (client, server) = pair_on(&net, &srq, rc())?;
-    let of_the_qp = server.region(1, Access::LOCAL_WRITE)?;
-    srq.post_recv(Recv::new(of_the_qp.slice(..)).id(1))?;
+    let other_domain = unless_rxe(&server.context, &server.pd, srq.pd());
+    let elsewhere = other_domain.region(1, Access::LOCAL_WRITE)?;
+    srq.post_recv(Recv::new(elsewhere.slice(..)).id(1))?;
     client.qp.post(Wr::send(Payload::Inline(b"x")))?;
     fails(&server.cq, 1, bad_receive_key(&server.context)).await?;
     fails(&client.cq, 0, Status::REM_OP_ERR).await
@@ -76,7 +89,8 @@ async fn a_receive_uses_the_keys_of_the_srqs_pd(net: Net) -> Result<()> {
 async fn datagrams_can_use_an_srq(net: Net) -> Result<()> {
     let srq = srq_with(&net, 8, 0)?;
     let (client, server) = pair_on(&net, &srq, QpConfig::new(QpType::UD))?;
-    let (inbox, remote) = (srq.pd().region(42, Access::LOCAL_WRITE)?, server.qp.endpoint()?);
+    let (inbox, remote) =
+        (domain_of(&srq, &server).region(42, Access::LOCAL_WRITE)?, server.qp.endpoint()?);
     srq.post_recv(Recv::new(inbox.slice(..)).id(1))?;
     let ah = client.qp.ah_to(&remote)?;
     client.qp.post(Wr::send(Payload::Inline(b"hi")).to(ah.to(remote.qpn, remote.qkey)))?;
@@ -154,8 +168,11 @@ async fn a_failed_qp_leaves_the_receives_to_the_others(net: Net) -> Result<()> {
     let ((_, failed), (client, server)) = (pair_on(&net, &srq, rc())?, pair_on(&net, &srq, rc())?);
     failed.qp.modify(&to(QpState::ERR))?;
     raises(&failed.context, EventKind::QP_LAST_WQE_REACHED, Subject::Qp(failed.qp.tag())).await?;
-    failed.qp.modify(&to(QpState::ERR))?;
-    raises_nothing(&failed.context).await?;
+    // `last-wqe-repeats`
+    if !is_rxe(&failed.context) {
+        failed.qp.modify(&to(QpState::ERR))?;
+        raises_nothing(&failed.context).await?;
+    }
     assert!(failed.cq.try_next()?.is_none());
     takes(&client, &server, 0).await
 }

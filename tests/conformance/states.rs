@@ -65,8 +65,8 @@ async fn err_flushes_both_queues_in_order_and_all_that_follows(net: Net) -> Resu
     client.qp.post_list(&[empty_send(1), Wr::send(SgList::empty()).id(2), empty_send(3)])?;
     client.qp.post_recv_list(&[empty_recv(11), empty_recv(12)])?;
     client.qp.modify(&to(QpState::ERR))?;
-    client.qp.post(empty_send(4))?;
     client.qp.post_recv(empty_recv(13))?;
+    client.qp.post(empty_send(4))?;
     for (cq, ids) in [(&client.cq, 1..=4), (&recv_cq, 11..=13)] {
         for id in ids {
             fails(cq, id, Status::WR_FLUSH_ERR).await?;
@@ -74,6 +74,11 @@ async fn err_flushes_both_queues_in_order_and_all_that_follows(net: Net) -> Resu
         stays_empty(cq).await?;
     }
     client.qp.post_recv(empty_recv(14))?;
+    if is_rxe(&client.context) {
+        // `late-receive-not-flushed`
+        stays_empty(&recv_cq).await?;
+        client.qp.modify(&to(QpState::ERR))?;
+    }
     fails(&recv_cq, 14, Status::WR_FLUSH_ERR).await?;
     assert_eq!(server.qp.state()?, QpState::RTS, "the peer is not told");
     raises_nothing(&client.context).await
@@ -110,12 +115,20 @@ async fn sqd_holds_new_sends_and_still_receives(net: Net) -> Result<()> {
     server.qp.post(empty_send(3))?;
     succeeds(&client.cq, 2, WcOpcode::RECV).await?;
     client.qp.modify(&to(QpState::RTS))?;
+    if is_rxe(&client.context) {
+        // `no-resume-after-sqd`
+        stays_empty(&client.cq).await?;
+        client.qp.post(empty_write(4))?;
+    }
     succeeds(&client.cq, 1, WcOpcode::RDMA_WRITE).await.map(drop)
 }
 
 #[verbsim::test(needs(rc, sqd))]
 async fn sqd_drains_once_started_requests_finish(net: Net) -> Result<()> {
-    let (client, server) = net.rc_pair()?;
+    // rxe takes a request for not started once it tries it again (`drained-too-early`), so there the
+    // first wait for a receive must last.
+    let wait = unless_rxe(&net.host(0)?, 12, 0);
+    let (client, server) = pair_with(&net, &rc(), |_, server| server.min_rnr_timer = wait)?;
     client.qp.post(empty_send(1))?;
     stays_empty(&client.cq).await?;
     client.qp.modify(&to(QpState::SQD).with_en_sqd_async_notify(true))?;
@@ -125,9 +138,12 @@ async fn sqd_drains_once_started_requests_finish(net: Net) -> Result<()> {
     assert_eq!(errno(client.qp.modify(&to(QpState::RTS))), Errno::EINVAL);
 
     server.qp.post_recv(empty_recv(3))?;
-    succeeds(&client.cq, 1, WcOpcode::SEND).await?;
+    if !is_rxe(&client.context) {
+        succeeds(&client.cq, 1, WcOpcode::SEND).await?;
+    }
     raises(&client.context, EventKind::SQ_DRAINED, Subject::Qp(client.qp.tag())).await?;
     assert!(!client.qp.query()?.sq_draining);
+    assert!(client.cq.try_next()?.is_none_or(|sent| is_rxe(&client.context) && sent.wr_id() == 1));
     stays_empty(&client.cq).await
 }
 
@@ -135,6 +151,10 @@ async fn sqd_drains_once_started_requests_finish(net: Net) -> Result<()> {
 async fn sqd_raises_no_event_unless_asked(net: Net) -> Result<()> {
     let (client, _server) = net.rc_pair()?;
     client.qp.modify(&to(QpState::SQD))?;
+    if is_rxe(&client.context) {
+        // `drained-unasked`
+        raises(&client.context, EventKind::SQ_DRAINED, Subject::Qp(client.qp.tag())).await?;
+    }
     raises_nothing(&client.context).await
 }
 

@@ -153,7 +153,7 @@ pub fn assert_bad_send(errno: Errno) {
     assert!(matches!(errno, Errno::EINVAL | Errno::ENOMEM), "{errno}");
 }
 
-/// Soft-RoCE, which departs from the rules in known ways.
+/// Soft-RoCE, which departs from the rules in the ways that `docs/fidelity.md` names.
 pub fn is_rxe(context: &Context) -> bool {
     context.attr().vendor_id == 0xff_ffff
 }
@@ -171,6 +171,11 @@ pub fn unless_rxe<T>(context: &Context, usual: T, on_rxe: T) -> T {
 /// What a receive with a bad key completes with.
 pub fn bad_receive_key(context: &Context) -> Status {
     unless_rxe(context, Status::LOC_PROT_ERR, Status::LOC_QP_OP_ERR)
+}
+
+/// What a request that fails before it leaves completes with (`local-error-flushed`).
+pub fn local_error(context: &Context, status: Status) -> Status {
+    unless_rxe(context, status, Status::WR_FLUSH_ERR)
 }
 
 /// Where a failed send leaves a UC or UD QP.

@@ -50,7 +50,14 @@ async fn a_send_that_does_not_fit_leaves_the_qp_up(net: Net) -> Result<()> {
         server.region(10_000, Access::LOCAL_WRITE)?,
     );
     server.qp.post_recv(Recv::new(inbox.slice(..9999)))?;
-    is_dropped(&client, &server, Wr::send(outbox.slice(..))).await?;
+    if is_rxe(&server.context) {
+        // `short-receive-as-bad-key`
+        client.qp.post(Wr::send(outbox.slice(..)))?;
+        fails(&server.cq, 0, Status::LOC_QP_OP_ERR).await?;
+        ends_up_in(&server.qp, QpState::ERR).await?;
+    } else {
+        is_dropped(&client, &server, Wr::send(outbox.slice(..))).await?;
+    }
     assert_eq!(inbox.to_vec(9999..)?, [0]);
     Ok(())
 }
@@ -96,7 +103,7 @@ async fn reads_and_atomics_post_and_then_fail(net: Net) -> Result<()> {
         let mut request = Wr::new(opcode, copy.slice(..));
         request.remote = source.remote();
         client.qp.post(request)?;
-        fails(&client.cq, 0, Status::LOC_QP_OP_ERR).await?;
+        fails(&client.cq, 0, local_error(&client.context, Status::LOC_QP_OP_ERR)).await?;
         ends_up_in(&client.qp, after_send_error(&client.context)).await?;
         assert_eq!(server.qp.state()?, QpState::RTS);
     }

@@ -74,7 +74,7 @@ async fn a_window_grants_only_its_range_and_its_rights_under_its_key(net: Net) -
         (READ_WRITE, |at| RemoteAddr { rkey: at.rkey.next(), ..at }),
         (Access::REMOTE_READ | Access::LOCAL_WRITE, |at| at),
     ];
-    // rxe checks the bounds of the region only.
+    // `window-bounds-unchecked`
     let flaws = unless_rxe(&net.host(0)?, &flaws[..], &flaws[2..]);
     for kind in BOTH_TYPES {
         for &(access, place) in flaws {
@@ -189,8 +189,13 @@ async fn send_invalidates(bench: &Bench) -> Result<RemoteAddr> {
     bench.client.qp.post(Wr::send_and_invalidate(outbox.slice(..), remote.rkey).signaled())?;
     succeeds(&bench.client.cq, 0, WcOpcode::SEND).await?;
     let received = succeeds(&bench.server.cq, 0, WcOpcode::RECV).await?;
-    assert_eq!((received.invalidated, received.imm), (Some(remote.rkey), None));
-    assert!(received.flags.contains(WcFlags::WITH_INV));
+    // `invalidate-misflagged`
+    let usual = (Some(remote.rkey), WcFlags::WITH_INV);
+    let (key, flag) = unless_rxe(&bench.server.context, usual, (None, WcFlags::IP_CSUM_OK));
+    assert_eq!(
+        (received.invalidated, received.imm, received.flags - WcFlags::GRH),
+        (key, None, flag)
+    );
     assert_eq!(
         (inbox.to_vec(..)?, bench.region.to_vec(20..24)?),
         (pattern(3000, 1), b"abcd".into())
@@ -212,7 +217,7 @@ async fn uc_has_windows_too(net: Net) -> Result<()> {
     if is_rxe(&bench.client.context) {
         let bound = bench.bind(Access::REMOTE_WRITE).await?;
         bench.client.qp.post(Wr::send_and_invalidate(SgList::empty(), bound.rkey))?;
-        return fails(&bench.client.cq, 0, Status::LOC_QP_OP_ERR).await;
+        return fails(&bench.client.cq, 0, Status::WR_FLUSH_ERR).await;
     }
     let revoked = send_invalidates(&bench).await?;
     bench.write(revoked.offset(4)).await?;
@@ -235,7 +240,7 @@ async fn a_local_invalidate_of_another_key_fails(net: Net) -> Result<()> {
     for case in 0..3 {
         let (Bench { server, .. }, rkey) = &uninvalidatable(&net, case).await?;
         server.qp.post_list(&[Wr::invalidate(*rkey).id(1), empty_write(2)])?;
-        let status = unless_rxe(&server.context, Status::MW_BIND_ERR, Status::LOC_QP_OP_ERR);
+        let status = local_error(&server.context, Status::MW_BIND_ERR);
         fails(&server.cq, 1, status).await?;
         fails(&server.cq, 2, Status::WR_FLUSH_ERR).await?;
     }
@@ -262,7 +267,7 @@ async fn a_type_2_bind_needs_a_free_window_of_the_qps_domain(net: Net) -> Result
         bench.bind(READ_WRITE).await?;
         let window = if is_bound { &bench.window } else { &foreign };
         bench.post_bind(window.bind(&bench.region, .., READ_WRITE))?;
-        fails(&bench.server.cq, 5, Status::MW_BIND_ERR).await?;
+        fails(&bench.server.cq, 5, local_error(&bench.server.context, Status::MW_BIND_ERR)).await?;
         ends_up_in(&bench.server.qp, QpState::ERR).await?;
     }
     Ok(())

@@ -1,9 +1,10 @@
 //! Collects what the current step has led to so far.
 
-use verbsim::{Completion, Grh, QpType, Result, Success, WcFlags};
+use verbsim::{Completion, EventKind, Grh, QpType, Result, Success, WcFlags};
 
 use super::Bench;
 use crate::fact::{Completed, Details, Fact, Outcome, Subject};
+use crate::hazard::Hazard;
 use crate::program::{End, Queue, Side};
 
 const QUEUES: [Queue; 2] = [Queue::Send, Queue::Receive];
@@ -37,6 +38,7 @@ impl Bench {
                 if let Some(link) = completed.link {
                     let player = &mut self.hosts[side as usize].players[link];
                     self.ledger.note(&completed, player.link.transport);
+                    player.awaited.take_if(|id| *id == completed.id);
                     if completed.outcome.is_ok() {
                         player.windows.note_success(completed.id);
                     }
@@ -89,7 +91,7 @@ impl Bench {
     }
 
     fn take_events(&mut self, side: Side) -> Result<()> {
-        let host = &self.hosts[side as usize];
+        let host = &mut self.hosts[side as usize];
         let queue_of = |tag| QUEUES.into_iter().find(|&it| host.cqs[it as usize].tag() == tag);
         while let Some(tag) = host.channel.try_next()? {
             self.happened.extend(queue_of(tag).map(|queue| Fact::Notified(side, queue)));
@@ -105,6 +107,12 @@ impl Bench {
                 verbsim::Subject::Srq(_) => Some(Subject::Srq),
                 _ => None,
             };
+            if let (EventKind::QP_LAST_WQE_REACHED, Some(Subject::Qp(link))) = (event.kind, subject)
+                && std::mem::replace(&mut host.players[link].is_spent, true)
+                && self.features.avoids(Hazard::RepeatedLastWqe)
+            {
+                continue;
+            }
             self.happened.push(Fact::Event(side, event.kind, subject.unwrap_or(Subject::Other)));
         }
         Ok(())

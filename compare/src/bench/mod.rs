@@ -8,9 +8,10 @@ mod windows;
 
 use std::time::Duration;
 
+use verbsim::raw::transition;
 use verbsim::{
-    Ah, Channel, Context, Cq, CqConfig, Device, Endpoint, Need, Pd, PortSelector, Psn, Qp, QpAttr,
-    QpMask, QpState, QpType, Result, Srq, SrqChange,
+    Ah, Channel, Context, Cq, CqConfig, Device, Endpoint, Need, Opcode, Pd, PortSelector, Psn, Qp,
+    QpAttr, QpMask, QpState, QpType, Result, SendFlags, Srq, SrqChange,
 };
 
 use self::ledger::Ledger;
@@ -18,7 +19,8 @@ use self::memory::Memory;
 use self::windows::Windows;
 use crate::fact::Fact;
 use crate::features::Features;
-use crate::program::{End, Link, Settings, Side, Step};
+use crate::hazard::Hazard;
+use crate::program::{End, Link, Request, Settings, Side, Step};
 
 /// A silent peer is given up after two waits of 67 ms, and "not ready" is tried again after 5 ms.
 const ACK_TIMEOUT: u8 = 14;
@@ -28,10 +30,9 @@ const RNR_TIMER: u8 = 18;
 const CQ_ENTRIES: u32 = 1000;
 
 pub struct Bench {
+    features: Features,
     hosts: [Host; 2],
     ledger: Ledger,
-    /// The real backend flushes an EFA QP before it resets it, so the model's must be flushed too.
-    flushes_before_reset: bool,
     /// What the current step has brought that cannot be looked at twice.
     happened: Vec<Fact>,
 }
@@ -57,6 +58,10 @@ struct Player {
     ah: Option<Ah>,
     state_before: QpState,
     state: QpState,
+    /// It has raised `QP_LAST_WQE_REACHED` since it was reset.
+    is_spent: bool,
+    /// Its last signalled send, until that completes.
+    awaited: Option<u64>,
 }
 
 impl Host {
@@ -76,7 +81,17 @@ impl Host {
             let ah = (link.transport == QpType::UD).then(|| qp.ah_to(&endpoint)).transpose()?;
             let windows = Windows::new(&pd, features.has(Need::Windows))?;
             let state = QpState::RESET;
-            Ok(Player { windows, qp, link, endpoint, ah, state_before: state, state })
+            Ok(Player {
+                windows,
+                qp,
+                link,
+                endpoint,
+                ah,
+                state_before: state,
+                state,
+                is_spent: false,
+                awaited: None,
+            })
         };
         let players = links.iter().map(new_player).collect::<Result<_>>()?;
         let memory = Memory::new(side, &pd, features)?;
@@ -94,8 +109,12 @@ impl Bench {
         let host =
             |side: Side| Host::new(side, Context::open_with(device, selector)?, features, links);
         let hosts = [host(Side::A)?, host(Side::B)?];
-        let flushes_before_reset = features.is_efa();
-        Ok(Self { hosts, ledger: Ledger::default(), flushes_before_reset, happened: Vec::new() })
+        Ok(Self {
+            features: features.clone(),
+            hosts,
+            ledger: Ledger::default(),
+            happened: Vec::new(),
+        })
     }
 
     fn host(&self, side: Side) -> &Host {
@@ -129,6 +148,7 @@ impl Bench {
             host.players.iter_mut().for_each(|player| player.state_before = player.state);
         }
         let called = match step {
+            _ if self.is_hazardous(step) => Ok(()),
             Step::Send { end, requests, is_batch } => {
                 let refusal = self.post_sends(*end, requests, *is_batch);
                 self.happened.extend(refusal);
@@ -163,10 +183,43 @@ impl Bench {
         Ok(())
     }
 
+    /// Whether the step must be left out, in the state that its QP has turned out to be in.
+    fn is_hazardous(&self, step: &Step) -> bool {
+        let avoids = |hazard: Hazard| self.features.avoids(hazard);
+        match *step {
+            Step::Send { end, .. } if self.player(end).state < QpState::RTS => {
+                avoids(Hazard::EarlySend)
+            }
+            Step::Send { end, ref requests, .. } if self.player(end).awaited.is_some() => {
+                let uses_slot =
+                    |it: &Request| it.is_answered() || it.flags.contains(SendFlags::FENCE);
+                (avoids(Hazard::RetriedFence) && requests.iter().any(uses_slot))
+                    || (avoids(Hazard::RetriedBind) && requests[0].opcode == Opcode::BIND_MW)
+            }
+            Step::Modify { end, to: QpState::SQD, .. } if self.player(end).awaited.is_some() => {
+                avoids(Hazard::RetriedDrain)
+            }
+            Step::Modify { end, mask, .. } if !mask.contains(QpMask::STATE) => {
+                let Player { link, state, .. } = self.player(end);
+                transition::check(link.transport, *state, *state, mask).is_err()
+                    && avoids(Hazard::StatelessModify)
+            }
+            _ => false,
+        }
+    }
+
+    fn must_flush_before_reset(&self, end: End) -> bool {
+        let Player { state, awaited, .. } = *self.player(end);
+        let may_be_busy = state == QpState::SQD || awaited.is_some();
+        // On EFA the real backend does so anyway.
+        (self.features.is_efa() && state != QpState::RESET)
+            || (self.features.avoids(Hazard::BusyReset) && may_be_busy)
+    }
+
     /// The inner result is the device's answer. A QP that is reset gets new windows.
     fn modify(&mut self, end: End, attr: &QpAttr) -> Result<Result<()>> {
         let resets = attr.mask.contains(QpMask::STATE) && attr.state == QpState::RESET;
-        if resets && self.flushes_before_reset && self.player(end).state != QpState::RESET {
+        if resets && self.must_flush_before_reset(end) {
             self.player(end).qp.modify(&QpAttr::new().with_state(QpState::ERR))?;
             self.wait(Duration::from_millis(20))?;
             self.take_completions(end.side)?;
@@ -175,7 +228,9 @@ impl Bench {
         if resets && answer.is_ok() {
             self.ledger.forget(end);
             let host = &mut self.hosts[end.side as usize];
-            host.players[end.link].windows.renew(&host.pd)?;
+            let player = &mut host.players[end.link];
+            (player.is_spent, player.awaited) = (false, None);
+            player.windows.renew(&host.pd)?;
         }
         Ok(answer)
     }

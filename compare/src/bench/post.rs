@@ -2,7 +2,7 @@
 
 use verbsim::{
     Access, FlushLevel, Opcode, Operands, Payload, Placement, PostError, Recv, RemoteAddr, Rkey,
-    SgList, WindowType, Wr,
+    SendFlags, SgList, WindowType, Wr,
 };
 
 use super::Bench;
@@ -10,6 +10,7 @@ use super::ledger::{Claim, Kind};
 use super::memory::{FORGERY, first_contents};
 use super::windows::Binding;
 use crate::fact::Fact;
+use crate::hazard::Hazard;
 use crate::program::{Area, Data, End, Key, Operand, Receive, Remote, Request, Side, Span};
 
 /// A request's remote operands, as they are at its post.
@@ -70,6 +71,9 @@ impl Bench {
         let posted = refusal.map_or(requests.len(), |(_, index)| index.unwrap_or(0));
         for (index, request) in requests.iter().enumerate().take(posted) {
             self.ledger.open(request.id, self.claim(end, request, &resolved[index]));
+            if request.flags.contains(SendFlags::SIGNALED) {
+                self.player_mut(end).awaited = Some(request.id);
+            }
             if let (Operand::Bind(kind, span, access), Some(start)) =
                 (request.operand, bound[index])
             {
@@ -120,7 +124,14 @@ impl Bench {
 
     fn locate(&self, end: End, remote: Remote, len: u32) -> (RemoteAddr, Option<(Span, bool)>) {
         let side = end.side.other();
-        let Some((start, whole)) = self.start_of(side, remote.key) else {
+        let is_avoided = |whole: &Span| {
+            let is_window = matches!(remote.key, Key::Window(..));
+            is_window
+                && remote.offset + len > whole.len
+                && self.features.avoids(Hazard::WindowBounds)
+        };
+        let Some((start, whole)) = self.start_of(side, remote.key).filter(|it| !is_avoided(&it.1))
+        else {
             return (self.forged(side).offset(remote.offset.into()), None);
         };
         let span = Span::new(whole.area, whole.offset + remote.offset, len);

@@ -5,6 +5,7 @@ use verbsim::{Access, Need, Opcode, QpType, SendOps, WindowType};
 use super::Writer;
 use super::states::QKEY;
 use super::traffic::WINDOW_TYPES;
+use crate::hazard::Hazard;
 use crate::program::{Area, Data, End, Key, Operand, Remote, Request, Span};
 
 /// The shortest MTU. How much of a longer message leaves before its flaw is found is open.
@@ -138,7 +139,12 @@ impl Writer<'_> {
         let choice = self.dice.within(0..=7);
         self.guess(end).is_doomed |= choice < 5;
         match choice {
-            0 => span.offset = span.area.len() + 8 - span.len,
+            0 => {
+                span.offset = span.area.len() + 8 - span.len;
+                if self.features.avoids(Hazard::WindowBounds) {
+                    *access -= Access::ZERO_BASED;
+                }
+            }
             1 => *span = Span::new(Area::Inbox, 0, span.len),
             2 => *span = Span::new(Area::Readable, 0, span.len),
             3 => *span = Span::new(Area::Foreign, 0, span.len),

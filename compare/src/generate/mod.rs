@@ -15,6 +15,7 @@ use verbsim::{Access, Arm, Need, QpState, QpType};
 
 use self::dice::Dice;
 use crate::features::Features;
+use crate::hazard::Hazard;
 use crate::program::{End, Link, Program, Queue, Settings, Side, Step};
 
 const STEPS: usize = 40;
@@ -54,6 +55,9 @@ struct Guess {
     settings: Option<Settings>,
     /// Something was done that probably failed it.
     is_doomed: bool,
+    has_sent: bool,
+    /// It was reset on its own, after traffic. So its PSNs are not those that its peer has come to.
+    is_out_of_step: bool,
     /// The lengths of messages that were sent to it without a receive.
     unreceived: Vec<u32>,
     /// The lengths of its windows, by type, if they are bound.
@@ -91,7 +95,9 @@ impl<'a> Writer<'a> {
         let is_working = |guess: &Guess| {
             !guess.is_doomed && matches!(guess.state, QpState::RTR | QpState::RTS | QpState::SQD)
         };
-        if !self.guesses[link].iter().all(is_working) && self.dice.percent(70) {
+        let is_barred = self.features.avoids(Hazard::Duplicates)
+            && self.guesses[link].iter().any(|guess| guess.is_out_of_step);
+        if is_barred || (!self.guesses[link].iter().all(is_working) && self.dice.percent(70)) {
             return self.connect(link);
         }
         if !self.guess(end).unreceived.is_empty() && self.dice.percent(60) {

@@ -4,6 +4,7 @@ use verbsim::raw::transition;
 use verbsim::{Access, Mtu, Need, QpMask, QpState, QpType};
 
 use super::{Guess, Writer};
+use crate::hazard::Hazard;
 use crate::program::{End, Settings, Side, Step};
 
 pub const QKEY: u32 = 0x1234;
@@ -20,18 +21,29 @@ const LIMITED: QpMask = QpMask::PORT
     .union(QpMask::MAX_QP_RD_ATOMIC)
     .union(QpMask::MAX_DEST_RD_ATOMIC);
 
+impl Settings {
+    fn match_with(&mut self, peer: &Self) {
+        (self.sq_psn, self.rq_psn, self.mtu) = (peer.rq_psn, peer.sq_psn, peer.mtu);
+        (self.max_rd_atomic, self.max_dest_rd_atomic) =
+            (peer.max_dest_rd_atomic, peer.max_rd_atomic);
+    }
+}
+
 impl Writer<'_> {
     pub(super) fn connect(&mut self, link: usize) {
-        let mut settings = [self.settings(link), self.settings(link)];
-        let [a, b] = &mut settings;
-        (a.rq_psn, b.rq_psn) = (b.sq_psn, a.sq_psn);
-        (a.max_dest_rd_atomic, b.max_dest_rd_atomic) = (b.max_rd_atomic, a.max_rd_atomic);
-        b.mtu = a.mtu;
+        let (first, mut second) = (self.settings(link), self.settings(link));
+        second.match_with(&first);
+        let mut settings = [first, second];
         let spoilt = &mut settings[self.dice.within(0..=1) as usize];
         match self.dice.within(0..=39) {
             0 => spoilt.max_dest_rd_atomic = 0,
-            1 => spoilt.mtu = self.mtu(),
-            2 => spoilt.rq_psn = (spoilt.rq_psn + self.dice.one_of(&[LAST_PSN, 1, 100])) & LAST_PSN,
+            1 if !self.features.avoids(Hazard::UnequalMtus) => spoilt.mtu = self.mtu(),
+            2 => {
+                let ahead = if self.features.avoids(Hazard::Duplicates) { 0 } else { 1 };
+                let shift = self.dice.weighted(&[(1, LAST_PSN), (ahead, 1), (ahead, 100)]);
+                spoilt.rq_psn = (spoilt.rq_psn + shift) & LAST_PSN;
+            }
+            6 => spoilt.max_rd_atomic = 0,
             3..=5 => spoilt.access = self.qp_rights(link),
             _ => {}
         }
@@ -42,6 +54,12 @@ impl Writer<'_> {
             self.push(Step::Connect(end, state, settings));
             *self.guess(end) = Guess { state, settings: Some(settings), ..Guess::default() };
         }
+    }
+
+    /// Often one that is about to wrap.
+    fn psn(&mut self) -> u32 {
+        let least = if self.dice.percent(30) { LAST_PSN - 8 } else { 0 };
+        self.dice.within(least..=LAST_PSN)
     }
 
     fn mtu(&mut self) -> Mtu {
@@ -65,18 +83,13 @@ impl Writer<'_> {
         let links = &self.program.links;
         let may_wait = !links[link].uses_srq || links[..link].iter().all(|it| !it.uses_srq);
         let rnr_retry = self.dice.one_of(&[0, 1, 2, if may_wait { ENDLESS } else { 0 }]);
-        let sq_psn = match self.dice.percent(30) {
-            true => LAST_PSN - self.dice.within(0..=8),
-            false => self.dice.within(0..=LAST_PSN),
-        };
-        let depth = self.dice.one_of(&[1, 2, 4]);
         Settings {
             access: self.all_qp_rights(link),
             mtu: self.mtu(),
-            sq_psn,
-            rq_psn: sq_psn,
-            max_rd_atomic: depth,
-            max_dest_rd_atomic: depth,
+            sq_psn: self.psn(),
+            rq_psn: self.psn(),
+            max_rd_atomic: self.dice.one_of(&[1, 2, 4]),
+            max_dest_rd_atomic: self.dice.one_of(&[1, 2, 4]),
             rnr_retry,
             qkey: QKEY,
         }
@@ -111,10 +124,17 @@ impl Writer<'_> {
         match self.dice.within(0..=9) {
             0 => mask -= self.bit_of(mask),
             1 => mask |= self.bit_of(QpMask::all() - OPTIONAL),
+            2 if self.features.avoids(Hazard::UncheckedLimits) => {
+                let unchecked = QpMask::PKEY_INDEX | QpMask::MAX_DEST_RD_ATOMIC;
+                excess = self.bit_of(mask & (LIMITED - unchecked));
+            }
             2 => excess = self.bit_of(mask & LIMITED),
             _ => {}
         }
-        let fresh = self.settings(end.link);
+        let mut fresh = self.settings(end.link);
+        if let Some(peer) = self.guess(end.peer()).settings {
+            fresh.match_with(&peer);
+        }
         let mut settings = *self.guess(end).settings.get_or_insert(fresh);
         if self.dice.percent(25) {
             (settings.access, settings.qkey) = (self.qp_rights(end.link), QKEY + 1);
@@ -123,8 +143,10 @@ impl Writer<'_> {
         let to = if mask.contains(QpMask::STATE) { to } else { from };
         if excess.is_empty() && transition::check(transport, from, to, mask).is_ok() {
             self.guess(end).state = to;
-            // Its peer has gone on counting PSNs.
-            self.guess(end).is_doomed |= to == QpState::RESET;
+            let has_traffic = self.guess(end).has_sent || self.guess(end.peer()).has_sent;
+            let guess = self.guess(end);
+            guess.is_out_of_step |= to == QpState::RESET && has_traffic;
+            guess.is_doomed |= guess.is_out_of_step;
         }
     }
 

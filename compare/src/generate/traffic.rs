@@ -5,6 +5,7 @@ use verbsim::{Access, Grh, Need, Opcode, QpType, SendFlags, SendOps, WindowType}
 use super::Writer;
 use super::states::QKEY;
 use crate::features::INLINE;
+use crate::hazard::Hazard;
 use crate::program::{Area, Data, End, Key, Operand, Receive, Remote, Request, Span, Step};
 
 pub const WINDOW_TYPES: [WindowType; 2] = [WindowType::TYPE_1, WindowType::TYPE_2];
@@ -34,7 +35,31 @@ impl Writer<'_> {
 
     fn send(&mut self, end: End, mut requests: Vec<Request>, is_batch: bool) {
         requests.iter_mut().for_each(|request| self.keep_in_order(end, request));
-        self.push(Step::Send { end, requests, is_batch });
+        self.keep_clear(end, &mut requests, is_batch);
+        self.guess(end).has_sent = true;
+        if !requests.is_empty() {
+            self.push(Step::Send { end, requests, is_batch });
+        }
+    }
+
+    /// Takes out what would meet one of the device's hazards.
+    fn keep_clear(&mut self, end: End, requests: &mut Vec<Request>, is_batch: bool) {
+        let is_uneven =
+            |it: &Request| it.data.spans().windows(2).any(|two| two[0].len != two[1].len);
+        if is_batch && self.features.avoids(Hazard::UnevenEntries) {
+            for request in requests.iter_mut().filter(|it| is_uneven(it)) {
+                request.data = Data::Entries(request.data.spans()[..1].to_vec());
+            }
+        }
+        if self.transport(end) == QpType::RC && self.features.avoids(Hazard::RetriedFence) {
+            let mut is_fenced = false;
+            requests.retain(|request| {
+                is_fenced |= request.flags.contains(SendFlags::FENCE);
+                !(is_fenced && request.is_answered())
+            });
+            // So that the bench can tell whether a request is still waiting.
+            requests.last_mut().into_iter().for_each(|last| last.flags |= SendFlags::SIGNALED);
+        }
     }
 
     /// Fences a request that could race with an earlier read or atomic.

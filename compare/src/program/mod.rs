@@ -235,6 +235,11 @@ impl Request {
         self.opcode == Opcode::RDMA_READ || self.opcode.is_atomic()
     }
 
+    /// Whether it counts against `max_rd_atomic`.
+    pub fn is_answered(&self) -> bool {
+        self.is_fetch() || matches!(self.opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE)
+    }
+
     /// How many of the peer's bytes it names.
     pub fn remote_len(&self) -> u32 {
         match self.operand {

@@ -166,7 +166,7 @@ impl Core {
             self.overrun(io, handle);
             return false;
         }
-        let urgent = solicited || has_failed;
+        let urgent = solicited || (has_failed && self.profile.quirks.failures_are_solicited);
         cq.count_entries(io, (self.id, handle), 1, urgent.then_some(0));
         if cq.armed.is_some_and(|arm| arm == Arm::Any || urgent) {
             self.notify(io, handle);

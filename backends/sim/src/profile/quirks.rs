@@ -29,7 +29,7 @@ impl Rounding {
 pub(crate) enum AtomicLength {
     FailsWhenRun,
     CountsAsEight,
-    /// In a list it is refused, and so is a misaligned target.
+    /// In a list it is refused, and so is a misaligned target. In a batch it runs, and then fails.
     RefusedAtPost,
 }
 
@@ -61,9 +61,37 @@ pub(crate) struct Quirks {
     /// A datagram no longer needs its address handle once it is posted.
     pub copies_ah_at_post: bool,
     pub atomic_length: AtomicLength,
+    /// What a `max_rd_atomic` of 0 counts as.
+    pub least_read_depth: u8,
+    /// A request that fails before it leaves ends as if flushed.
+    pub hides_local_errors: bool,
+    /// Such a failure does not wait for the requests before it, which are flushed.
+    pub local_errors_cut_ahead: bool,
+    /// A `retry_cnt` of 7 is endless.
+    pub retries_without_end: bool,
+    /// The packet behind one that met "not ready" gets a sequence error, which takes a retry.
+    pub naks_sequence_after_rnr: bool,
+    /// Bit 31 of a request's Q_Key stands for the QP's own.
+    pub substitutes_own_qkey: bool,
+    /// Every move to SQD raises `SQ_DRAINED`, asked for or not.
+    pub always_reports_drained: bool,
+    /// Otherwise, requests that SQD has held wait for the next post.
+    pub resumes_after_sqd: bool,
+    /// Otherwise, a receive posted in ERR waits for a send, a packet or another move to ERR.
+    pub flushes_receives_at_post: bool,
 
     /// A datagram that does not fit fails the receive, where otherwise it is dropped.
     pub long_datagram_fails_receive: bool,
+    /// If that receive is an SRQ's, it fails and the QP stays up.
+    pub long_datagram_spends_shared_receive: bool,
+    /// A connected QP treats a receive that is too small as one with a bad key.
+    pub short_receive_is_bad_key: bool,
+    /// A shared receive's keys are checked for the QP's domain, not for the SRQ's.
+    pub shared_receives_use_qps_domain: bool,
+    /// A failure wakes a CQ that is armed for solicited completions.
+    pub failures_are_solicited: bool,
+    /// Otherwise a receive that invalidates has `IP_CSUM_OK` in place of `WITH_INV`.
+    pub flags_invalidation: bool,
     /// A datagram over the MTU succeeds, and is not sent.
     pub swallows_long_datagram: bool,
     /// A datagram's receive says that it has a GRH, if it has.
@@ -82,13 +110,14 @@ pub(crate) struct Quirks {
     pub receive_bad_rkey: Status,
     /// For the receive of a send with invalidate.
     pub receive_bad_invalidate: Status,
-    pub bad_invalidate: Status,
 
     /// For deregistering a region that a window is bound to; `None` allows it.
     pub bound_region_errno: Option<Errno>,
     /// A QP cannot be destroyed while a type 2 window is bound through it.
     pub windows_hold_their_qp: bool,
     pub invalidates_on_uc: bool,
+    /// A send whose key cannot be invalidated is acknowledged before that is found.
+    pub acknowledges_bad_invalidate: bool,
     /// A local invalidate waits until all requests before it have completed.
     pub fences_local_invalidates: bool,
     /// Any memory counts as persistent. Otherwise none does.
@@ -113,7 +142,21 @@ impl Quirks {
         takes_only_plain_posts: false,
         copies_ah_at_post: false,
         atomic_length: AtomicLength::FailsWhenRun,
+        least_read_depth: 1,
+        hides_local_errors: false,
+        local_errors_cut_ahead: false,
+        retries_without_end: false,
+        naks_sequence_after_rnr: false,
+        substitutes_own_qkey: true,
+        always_reports_drained: false,
+        resumes_after_sqd: true,
+        flushes_receives_at_post: true,
         long_datagram_fails_receive: false,
+        long_datagram_spends_shared_receive: false,
+        short_receive_is_bad_key: false,
+        shared_receives_use_qps_domain: false,
+        failures_are_solicited: true,
+        flags_invalidation: true,
         swallows_long_datagram: false,
         reports_grh: true,
         reports_headers_as_sl: true,
@@ -124,10 +167,10 @@ impl Quirks {
         receive_bad_key: Status::LOC_PROT_ERR,
         receive_bad_rkey: Status::LOC_ACCESS_ERR,
         receive_bad_invalidate: Status::MW_BIND_ERR,
-        bad_invalidate: Status::MW_BIND_ERR,
         bound_region_errno: Some(Errno::EBUSY),
         windows_hold_their_qp: false,
         invalidates_on_uc: true,
+        acknowledges_bad_invalidate: false,
         fences_local_invalidates: false,
         has_persistent_memory: true,
     };

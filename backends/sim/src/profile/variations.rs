@@ -35,6 +35,10 @@ impl Variation {
         choice("long-datagram-fails-receive", MELLANOX, |it| it.long_datagram_fails_receive = true),
         choice("batch-enospc", SOFT_ROCE, |it| it.batch_overflow_errno = Some(Errno::ENOSPC)),
         choice("invalidate-waits", SOFT_ROCE, |it| it.fences_local_invalidates = true),
+        choice("bad-invalidate-acknowledged", SOFT_ROCE, |it| {
+            it.acknowledges_bad_invalidate = true
+        }),
+        choice("zero-depth-stalls", SOFT_ROCE, |it| it.least_read_depth = 0),
         departure("short-atomic-runs", MELLANOX, |it| {
             it.atomic_length = AtomicLength::CountsAsEight;
         }),
@@ -54,7 +58,21 @@ impl Variation {
             it.receive_bad_rkey = Status::REM_ACCESS_ERR;
             it.receive_bad_invalidate = Status::REM_INV_REQ_ERR;
         }),
-        departure("invalidate-status", SOFT_ROCE, |it| it.bad_invalidate = Status::LOC_QP_OP_ERR),
+        departure("short-receive-as-bad-key", SOFT_ROCE, |it| it.short_receive_is_bad_key = true),
+        departure("long-datagram-spends-srq", SOFT_ROCE, |it| {
+            it.long_datagram_spends_shared_receive = true;
+        }),
+        departure("local-error-flushed", SOFT_ROCE, |it| it.hides_local_errors = true),
+        departure("local-error-cuts-ahead", SOFT_ROCE, |it| it.local_errors_cut_ahead = true),
+        departure("late-receive-not-flushed", SOFT_ROCE, |it| it.flushes_receives_at_post = false),
+        departure("failure-not-solicited", SOFT_ROCE, |it| it.failures_are_solicited = false),
+        departure("invalidate-misflagged", SOFT_ROCE, |it| it.flags_invalidation = false),
+        departure("own-qkey-ignored", SOFT_ROCE, |it| it.substitutes_own_qkey = false),
+        departure("drained-unasked", SOFT_ROCE, |it| it.always_reports_drained = true),
+        departure("no-resume-after-sqd", SOFT_ROCE, |it| it.resumes_after_sqd = false),
+        departure("srq-uses-qps-pd", SOFT_ROCE, |it| it.shared_receives_use_qps_domain = true),
+        departure("retry-7-endless", SOFT_ROCE, |it| it.retries_without_end = true),
+        departure("rnr-takes-a-retry", SOFT_ROCE, |it| it.naks_sequence_after_rnr = true),
     ];
 
     /// The default profile for a link layer, with these variations.

@@ -12,7 +12,7 @@ use crate::model::memory::{Data, Spans, place_bytes};
 use crate::model::packet::{Nak, Position, Response};
 use crate::model::time::{ack_timeout, rnr_wait};
 
-const ENDLESS_RNR_RETRY: u8 = 7;
+const ENDLESS: u8 = 7;
 
 impl Engine<'_> {
     pub(super) fn handle_response(
@@ -42,7 +42,7 @@ impl Engine<'_> {
         }
         let placed = match response {
             Response::Ack | Response::Acks { .. } => return Ok(()),
-            Response::SequenceError if self.qp.lane.requester.pause.is_some() => return Ok(()),
+            Response::SequenceError if self.outwaits_sequence_errors() => return Ok(()),
             Response::SequenceError => {
                 self.retry();
                 return Ok(());
@@ -74,6 +74,12 @@ impl Engine<'_> {
             Err(Halt::Blocked) => {}
         }
         Ok(())
+    }
+
+    /// Soft-RoCE needs one retry for all that come during a wait, but it does need that one.
+    fn outwaits_sequence_errors(&self) -> bool {
+        let needs_a_retry = self.core.profile.quirks.naks_sequence_after_rnr;
+        self.qp.lane.requester.pause.is_some() && !(needs_a_retry && self.qp.attr.retry_cnt == 0)
     }
 
     /// Takes sends and writes before `psn` as done, and says whether that reached `psn`.
@@ -174,6 +180,10 @@ impl Engine<'_> {
             return Err(bad_response());
         }
         let targets = self.scatter(0, 8)?;
+        let len = targets.iter().map(|span| span.len as u64).sum();
+        if len < 8 {
+            return Err((Status::LOC_PROT_ERR, Why::AtomicBufferShort { len }).into());
+        }
         Ok(place_bytes(&old.to_ne_bytes(), &targets, &mut *self.io.memory).map_err(Denied::from)?)
     }
 
@@ -225,7 +235,9 @@ impl Engine<'_> {
             let status = if is_srd { Status::RESP_TIMEOUT_ERR } else { Status::RETRY_EXC_ERR };
             return self.fail_oldest((status, why));
         };
-        requester.retries_left = left;
+        if self.qp.attr.retry_cnt != ENDLESS || !self.core.profile.quirks.retries_without_end {
+            requester.retries_left = left;
+        }
         self.go_back();
         self.schedule(Timer::Doorbell);
     }
@@ -235,7 +247,7 @@ impl Engine<'_> {
         if requester.pause.is_some() {
             return;
         }
-        if self.qp.attr.rnr_retry != ENDLESS_RNR_RETRY {
+        if self.qp.attr.rnr_retry != ENDLESS {
             let Some(left) = requester.rnr_retries_left.checked_sub(1) else {
                 let attempts = attempts(self.qp.attr.rnr_retry);
                 let qpn = self.qp.lane.peer.map(|peer| peer.qpn).unwrap_or_default();

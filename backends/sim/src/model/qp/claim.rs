@@ -75,6 +75,7 @@ impl Engine<'_> {
         let Some(Claimed { request, srq }) = &self.qp.lane.responder.receive else {
             return Err(Why::NoReceive { qpn: self.qp.qpn });
         };
+        let srq = srq.filter(|_| !self.core.profile.quirks.shared_receives_use_qps_domain);
         let domain = srq.map_or(self.qp.domain, |srq| Some(self.core.srqs.find(srq)?.domain));
         let scope = Scope { domain, ..self.scope() };
         self.core.keys.local(scope, &request.sges, (offset, len), Access::LOCAL_WRITE)
@@ -96,7 +97,15 @@ impl Engine<'_> {
     pub(super) fn complete_receive(&mut self, request: &Request, mut success: Success) {
         (success.imm, success.invalidated) = (request.imm, request.invalidate);
         success.flags.set(WcFlags::WITH_IMM, request.imm.is_some());
-        success.flags.set(WcFlags::WITH_INV, request.invalidate.is_some());
+        if request.invalidate.is_some() {
+            match self.core.profile.quirks.flags_invalidation {
+                true => success.flags |= WcFlags::WITH_INV,
+                false => {
+                    success.flags |= WcFlags::IP_CSUM_OK;
+                    success.invalidated = None;
+                }
+            }
+        }
         if let Some(peer) = self.qp.lane.peer.filter(|_| self.connects_on_demand()) {
             success.src_qp = peer.qpn;
             self.describe_sender(&peer.route.reversed(peer.route.from, 0), &mut success);
@@ -109,8 +118,8 @@ impl Engine<'_> {
     /// Fails the claimed receive, and with it the QP, unless that serves many peers reliably.
     pub(super) fn fail_receive(&mut self, status: Status, why: Why) {
         self.core.check_failed_receive(self.io, &why);
-        let cause = Cause::new(why);
-        let ended = self.end_receive(Err((status, Some(cause.clone()))), false);
+        let (cause, solicited) = (Cause::new(why), self.qp.lane.responder.is_solicited);
+        let ended = self.end_receive(Err((status, Some(cause.clone()))), solicited);
         if let Some(wr_id) = ended.filter(|_| !self.connects_on_demand()) {
             self.enter_error(Why::ReceiveFailed { wr_id, cause });
         }

@@ -6,6 +6,7 @@ use verbsim_api::{
 };
 
 use super::claim::Claimed;
+use super::post::Wqe;
 use super::transmit::Failure;
 use super::{Engine, Qp, TargetChange, Timer};
 use crate::model::check::WatchId;
@@ -210,6 +211,20 @@ impl Engine<'_> {
         }
     }
 
+    /// Fails the send at the cursor now, and flushes those before it, which may have run.
+    pub(super) fn fail_out_of_turn(&mut self, (status, why): Failure) {
+        let ahead = self.qp.lane.requester.cursor;
+        let Wqe { opcode, wr_id, .. } = self.qp.lane.wqes[ahead];
+        let first = Cause::new(Why::SendFailed { opcode, wr_id, cause: Cause::new(why.clone()) });
+        let cause = Cause::new(Why::Flushed { first });
+        for _ in 0..ahead {
+            if let Some(ended) = self.take_oldest() {
+                self.fail_send(ended, Status::WR_FLUSH_ERR, Some(cause.clone()));
+            }
+        }
+        self.fail_oldest((status, why));
+    }
+
     pub(super) fn fail_for_overrun(&mut self, capacity: u32) {
         if !matches!(self.state(), QpState::RESET | QpState::ERR) {
             self.raise(EventKind::QP_FATAL, Some(Why::CqOverrun { capacity }));
@@ -227,6 +242,13 @@ impl Engine<'_> {
             self.qp.owes_last_wqe_event = self.qp.srq.is_some() || self.qp.xrc_domain.is_some();
             self.announce(|| TargetChange::Failed(Box::new(why.clone())));
             self.stop_sending(QpState::ERR, why);
+        }
+    }
+
+    /// Has a device that does not flush receives at their post look for some.
+    pub(super) fn stir_if_failed(&mut self) {
+        if self.state() == QpState::ERR && !self.core.profile.quirks.flushes_receives_at_post {
+            self.schedule(Timer::Doorbell);
         }
     }
 

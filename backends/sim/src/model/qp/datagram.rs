@@ -1,6 +1,6 @@
 //! The UD responder.
 
-use verbsim_api::{Grh, Status, Success, WcFlags, WcOpcode};
+use verbsim_api::{Cause, Grh, Status, Success, WcFlags, WcOpcode};
 
 use super::Engine;
 use super::local::Denied;
@@ -26,7 +26,12 @@ impl Engine<'_> {
         let (len, quirks) = (packet.data.len(), self.core.profile.quirks);
         if room < (GRH_LEN + len).into() {
             let why = Why::DatagramTooBig { wr_id, room, len };
-            if !quirks.long_datagram_fails_receive {
+            if quirks.long_datagram_spends_shared_receive && self.qp.srq.is_some() {
+                self.claim_receive();
+                let failure = (Status::REM_INV_REQ_ERR, Some(Cause::new(why)));
+                self.end_receive(Err(failure), request.solicited);
+                return Ok(());
+            } else if !quirks.long_datagram_fails_receive {
                 return Err(why);
             }
             self.claim_receive();

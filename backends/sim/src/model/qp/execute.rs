@@ -141,7 +141,9 @@ impl Engine<'_> {
             .map_err(|why| Fault::ReceiveLength.because(why))?;
         let needed = u64::from(received) + u64::from(len);
         if needed > room {
-            return Err(Fault::ReceiveLength.because(Why::ReceiveTooSmall { wr_id, room, needed }));
+            let as_bad_key = self.core.profile.quirks.short_receive_is_bad_key;
+            let fault = if as_bad_key { Fault::ReceiveKey } else { Fault::ReceiveLength };
+            return Err(fault.because(Why::ReceiveTooSmall { wr_id, room, needed }));
         }
         let targets =
             self.receive_memory(received, len).map_err(|why| Fault::ReceiveKey.because(why))?;

@@ -79,6 +79,7 @@ impl Engine<'_> {
         if self.state() == QpState::ERR {
             return Err(Why::NotReceiving { qpn: self.qp.qpn, state: QpState::ERR });
         }
+        self.qp.lane.responder.is_solicited = request.solicited;
         if self.qp.qp_type == QpType::UD {
             return self.receive_datagram(packet, request);
         }
@@ -108,6 +109,7 @@ impl Engine<'_> {
             return Err(Why::OtherTransport { qpn, qp_type });
         }
         if matches!(state, QpState::RESET | QpState::INIT | QpState::ERR) {
+            self.stir_if_failed();
             return Err(Why::NotReceiving { qpn, state });
         }
         if port != self.qp.attr.port {

@@ -1,6 +1,6 @@
 //! How a QP reaches memory: its keys, page faults, and the requests that never leave the device.
 
-use verbsim_api::{OdpOps, Opcode, Status};
+use verbsim_api::{OdpOps, Status};
 
 use super::Engine;
 use super::post::{Extra, Wqe};
@@ -74,15 +74,12 @@ impl Engine<'_> {
     /// Runs the bind or the local invalidate at the cursor.
     pub(super) fn run_locally(&mut self) -> Result<(), Failure> {
         let (scope, lane) = (self.scope(), &self.qp.lane);
-        let Wqe { opcode, extra, .. } = &lane.wqes[lane.requester.cursor];
+        let Wqe { extra, .. } = &lane.wqes[lane.requester.cursor];
         let done = match extra {
             Extra::Bind(bind) => self.core.keys.bind(scope, bind),
             Extra::Invalidate(rkey) => self.core.keys.invalidate(scope, *rkey),
             _ => Ok(()),
         };
-        done.map_err(|why| match *opcode {
-            Opcode::LOCAL_INV => (self.core.profile.quirks.bad_invalidate, why),
-            _ => (Status::MW_BIND_ERR, why),
-        })
+        done.map_err(|why| (Status::MW_BIND_ERR, why))
     }
 }

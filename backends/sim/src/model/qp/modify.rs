@@ -177,7 +177,8 @@ impl Engine<'_> {
     fn encode(&self, mask: QpMask, attr: &mut QpAttr) {
         let limits = &self.core.profile.limits;
         let round_up = |depth: u8, most: u32| depth.next_power_of_two().min(most as u8);
-        if mask.contains(QpMask::MAX_QP_RD_ATOMIC) {
+        let depth = attr.max_rd_atomic.max(self.core.profile.quirks.least_read_depth);
+        if mask.contains(QpMask::MAX_QP_RD_ATOMIC) && depth != 0 {
             attr.max_rd_atomic = round_up(attr.max_rd_atomic, limits.max_qp_init_rd_atom);
         }
         if mask.contains(QpMask::MAX_DEST_RD_ATOMIC) && attr.max_dest_rd_atomic != 0 {
@@ -190,8 +191,10 @@ impl Engine<'_> {
     }
 
     fn enter(&mut self, to: QpState, change: &QpAttr) {
+        let quirks = &self.core.profile.quirks;
         match (self.state(), to) {
             (_, QpState::RESET) => self.wipe(),
+            (QpState::ERR, QpState::ERR) => self.stir_if_failed(),
             (_, QpState::ERR) => self.enter_error(Why::MovedToErr),
             (QpState::INIT, QpState::RTR) => self.qp.lane.responder.connected_at = self.io.now,
             (QpState::RTR, QpState::RTS) => self.restart_requester(),
@@ -199,8 +202,11 @@ impl Engine<'_> {
                 self.flush();
                 self.qp.flush_cause = None;
             }
-            (QpState::SQD, QpState::RTS) => {
+            (QpState::SQD, QpState::RTS) if quirks.resumes_after_sqd => {
                 self.on_every_lane(|engine| engine.schedule(Timer::Doorbell));
+            }
+            (_, QpState::SQD) if quirks.always_reports_drained => {
+                self.qp.owes_drained_event |= change.mask.contains(QpMask::STATE);
             }
             (QpState::RTS, QpState::SQD) => {
                 self.qp.owes_drained_event =

@@ -390,7 +390,7 @@ impl Engine<'_> {
         } else if state == QpState::RESET || (state == QpState::ERR && refuses_when_failed) {
             Refusal::CannotPost { state }
         } else {
-            if state == QpState::ERR {
+            if state == QpState::ERR && self.core.profile.quirks.flushes_receives_at_post {
                 self.schedule(Timer::Doorbell);
             }
             self.io.spares.receives.lend(&mut self.qp.rq.waiting);

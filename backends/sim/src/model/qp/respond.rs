@@ -261,6 +261,8 @@ impl Engine<'_> {
         if let Some(code) = fault.nak() {
             let nak = Response::Refused { code, why: Box::new(why.clone()) };
             self.emit_response(psn, nak, Data::EMPTY);
+        } else if self.core.profile.quirks.acknowledges_bad_invalidate {
+            self.emit_response(psn, Response::Ack, Data::EMPTY);
         }
         self.qp.lane.responder.is_failing = true;
         self.qp.lane.responder.outbox.clear();

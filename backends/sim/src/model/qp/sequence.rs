@@ -57,6 +57,8 @@ pub(super) struct Responder {
     /// Whether parts of writes may be waiting in the outbox.
     pub has_unplaced: bool,
     pub is_established: bool,
+    /// Whether the latest request packet was.
+    pub is_solicited: bool,
     /// Set once the checker has compared its attributes with its peer's.
     pub has_met_peer: bool,
     /// For the checker: when the QP went to RTR.
@@ -106,7 +108,8 @@ impl Engine<'_> {
         match self.execute(request, data) {
             Ok(done) => self.acknowledge(psn, request, done),
             Err(stop @ (Stop::NoReceive | Stop::Paging)) => {
-                self.qp.lane.responder.has_asked_again = true;
+                self.qp.lane.responder.has_asked_again =
+                    !self.core.profile.quirks.naks_sequence_after_rnr;
                 self.return_unused_receive();
                 self.core.counters.rnr_naks += 1;
                 let (wait_code, is_paging) =

@@ -11,6 +11,7 @@ use crate::model::packet::{
     Atomic, Body, Operation, Position, RemoteRange, Request, Work, packet_count,
 };
 use crate::model::{Block, Time, Why};
+use crate::profile::AtomicLength;
 
 /// A request's end, when it is not success.
 pub(super) type Failure = (Status, Why);
@@ -105,13 +106,21 @@ impl Engine<'_> {
                 Ok(()) => {}
                 Err(Halt::Blocked) => return,
                 Err(Halt::Until(at)) => return self.set_timer(Timer::Doorbell, at),
-                Err(Halt::Failed(failure)) => {
-                    let stuck = (self.cursor_number(), failure);
-                    self.qp.lane.requester.stuck = Some(Box::new(stuck));
-                    return self.retire();
-                }
+                Err(Halt::Failed(failure)) => return self.get_stuck(failure),
             }
         }
+    }
+
+    /// The request at the cursor cannot be sent.
+    #[cold]
+    fn get_stuck(&mut self, (status, why): Failure) {
+        let quirks = &self.core.profile.quirks;
+        let failure = (if quirks.hides_local_errors { Status::WR_FLUSH_ERR } else { status }, why);
+        if quirks.local_errors_cut_ahead {
+            return self.fail_out_of_turn(failure);
+        }
+        self.qp.lane.requester.stuck = Some(Box::new((self.cursor_number(), failure)));
+        self.retire();
     }
 
     fn rest_after(&mut self, burst: &Burst) {
@@ -148,8 +157,14 @@ impl Engine<'_> {
             wqe.opcode == Opcode::LOCAL_INV && self.core.profile.quirks.fences_local_invalidates;
         let is_fenced = (wqe.flags.contains(SendFlags::FENCE) && requester.fetches > 0)
             || (waits_for_all && requester.started > 0);
-        let is_too_deep = wqe.is_fetch() && requester.fetches >= self.qp.attr.max_rd_atomic.max(1);
+        let is_too_deep = wqe.is_fetch() && requester.fetches >= self.read_depth();
         self.state() == QpState::RTS && !is_fenced && !is_too_deep
+    }
+
+    /// Where there are no reads, one must get far enough to fail.
+    fn read_depth(&self) -> u8 {
+        let least = if self.is_reliable() { self.core.profile.quirks.least_read_depth } else { 1 };
+        self.qp.attr.max_rd_atomic.max(least)
     }
 
     /// Sends one packet or train, or passes one request that has none.
@@ -288,7 +303,7 @@ impl Engine<'_> {
             && matches!(wqe.opcode, Opcode::SEND | Opcode::SEND_WITH_IMM);
         let most = if is_datagram { self.core.profile.max_msg_sz } else { self.longest_rdma() };
         let why = if wqe.opcode.is_atomic() {
-            if len >= 8 {
+            if len >= 8 || self.core.profile.quirks.atomic_length == AtomicLength::RefusedAtPost {
                 return Ok(8);
             }
             Why::AtomicBufferShort { len }
@@ -330,7 +345,8 @@ impl Engine<'_> {
     }
 
     fn qkey_for(&self, address: &Address) -> u32 {
-        if address.qkey >> 31 == 1 { self.qp.attr.qkey } else { address.qkey }
+        let means_own = address.qkey >> 31 == 1 && self.core.profile.quirks.substitutes_own_qkey;
+        if means_own { self.qp.attr.qkey } else { address.qkey }
     }
 
     /// The packet at `index` in the request. A read that is retried asks only for what is missing.

@@ -1,0 +1,57 @@
+//! Departures that the model does not play: races, missing checks and crashes. Programs keep clear of
+//! them on the devices that have them.
+
+const SOFT_ROCE: u32 = 0xff_ffff;
+
+macro_rules! hazards {
+    ($($(#[$meta:meta])* $variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Hazard {
+            $($(#[$meta])* $variant,)*
+        }
+
+        impl Hazard {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// In reports and in `docs/fidelity.md`.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+hazards! {
+    /// A send that is refused before RTS stays in the queue.
+    EarlySend = "refused-send-stays",
+    /// A modify without `STATE` is not held against the table.
+    StatelessModify = "stateless-modify-unchecked",
+    /// `pkey_index` and `max_dest_rd_atomic` may exceed their limits.
+    UncheckedLimits = "limits-unchecked",
+    /// A window's key reaches all of its region.
+    WindowBounds = "window-bounds-unchecked",
+    /// A read's answer may come in packets of any size.
+    UnequalMtus = "read-mtu-unchecked",
+    /// Every entry of a batched request counts as long as the first.
+    UnevenEntries = "batch-entries-miscounted",
+    /// A duplicate is acknowledged with a PSN that only sends, writes and atomics set.
+    Duplicates = "duplicate-ack-psn",
+    /// A fenced request that is sent again waits for the reads behind it, and so for ever.
+    RetriedFence = "retried-fence-hangs",
+    /// A bind behind a request that is sent again runs again, and fails.
+    RetriedBind = "retried-bind-fails",
+    /// In SQD, a request that waits to be sent again may or may not count as started.
+    RetriedDrain = "drained-too-early",
+    /// After a reset with requests in the send queue, the QP runs empty ones in their place.
+    BusyReset = "reset-leaves-requests",
+    /// `QP_LAST_WQE_REACHED` comes again and again.
+    RepeatedLastWqe = "last-wqe-repeats",
+}
+
+impl Hazard {
+    pub fn of_maker(vendor_id: u32) -> &'static [Self] {
+        if vendor_id == SOFT_ROCE { Self::ALL } else { &[] }
+    }
+}
