@@ -98,7 +98,8 @@ const fn standard_rule(qp_type: QpType, from: QpState, to: QpState) -> Option<Ru
             PORT AV TIMEOUT MAX_DEST_RD_ATOMIC
             ALT_PATH ACCESS_FLAGS PKEY_INDEX MIN_RNR_TIMER PATH_MIG_STATE
         ]),
-        (S::SQD, S::SQD, T::UC) => rule!([AV ALT_PATH ACCESS_FLAGS PKEY_INDEX PATH_MIG_STATE]),
+        // The kernel's table has AV too. But it adds PORT to that, which the table then refuses.
+        (S::SQD, S::SQD, T::UC) => rule!([ALT_PATH ACCESS_FLAGS PKEY_INDEX PATH_MIG_STATE]),
 
         // The kernel's table has these cells for every type, even one that never is in SQE.
         (S::SQD, S::SQD | S::RTS, _) | (S::SQE, S::RTS, _) => rule!(),
