@@ -45,9 +45,10 @@ async fn a_flush_needs_each_placement_on_both_the_qp_and_the_region(net: Net) ->
 
 #[verbsim::test(needs(flush, atomic_write), seeds = 2)]
 async fn only_a_flush_of_a_range_has_bounds_and_every_one_has_a_key(net: Net) -> Result<()> {
-    let cases: [(Misplace, u32, [Status; 2]); 3] = [
+    let cases: [(Misplace, u32, [Status; 2]); 4] = [
         (|at| at, 65, [Status::REM_ACCESS_ERR, Status::SUCCESS]),
         (|at| at.offset(1 << 20), 1, [Status::REM_ACCESS_ERR, Status::SUCCESS]),
+        (|at| at.offset(1 << 20), 0, [Status::REM_ACCESS_ERR, Status::SUCCESS]),
         (bad_rkey, 0, [Status::REM_ACCESS_ERR; 2]),
     ];
     for (place, len, statuses) in cases {

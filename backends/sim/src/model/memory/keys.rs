@@ -218,13 +218,18 @@ impl Keys {
         self.region(rkey.0).is_some_and(|region| region.access.contains(Access::RELAXED_ORDERING))
     }
 
-    /// Checks that a peer's key has `right`, wherever it points.
-    pub fn check_remote_key(&self, scope: Scope, rkey: Rkey, right: Access) -> Result<(), Why> {
-        let start = match self.region(rkey.0) {
+    /// Checks that a peer's key has `right`, and that an address is within its bounds.
+    pub fn check_remote_key(
+        &self,
+        scope: Scope,
+        (rkey, addr): (Rkey, Option<u64>),
+        right: Access,
+    ) -> Result<(), Why> {
+        let start = || match self.region(rkey.0) {
             Some(region) => region.iova,
             None => self.windows.get(&index_of(rkey.0)).map_or(0, Window::iova),
         };
-        self.resolve(Key::Remote(rkey), scope, (start, 0), right).map(drop)
+        self.resolve(Key::Remote(rkey), scope, (addr.unwrap_or_else(start), 0), right).map(drop)
     }
 
     /// The memory behind `len` bytes of a list, from byte `skip` on. Only those bytes are checked.

@@ -269,7 +269,9 @@ impl Engine<'_> {
         right.set(Access::FLUSH_PERSISTENT, placement.contains(Placement::PERSISTENT));
         self.check_qp_right(right)?;
         self.check_fetch_slot()?;
-        let keyed = self.core.keys.check_remote_key(self.remote_scope(), range.start.rkey, right);
+        // Only reads and writes of no bytes go unchecked.
+        let place = (range.start.rkey, (level != FlushLevel::MR).then_some(range.start.addr));
+        let keyed = self.core.keys.check_remote_key(self.remote_scope(), place, right);
         keyed.map_err(|why| Fault::RemoteKey.because(why))?;
         if level != FlushLevel::MR {
             self.remote_memory(range, right, Usage::reading(OdpOps::FLUSH))?;
