@@ -46,6 +46,10 @@ hazards! {
     RetriedDrain = "drained-too-early",
     /// After a reset with requests in the send queue, the QP runs empty ones in their place.
     BusyReset = "reset-leaves-requests",
+    /// Behind a read or an atomic, it is a race how many requests a local error cuts ahead of.
+    CutAhead = "cut-ahead-races",
+    /// A UC QP that has dropped the end of a message drops the next ones too.
+    BrokenMessage = "uc-stays-broken",
     /// `QP_LAST_WQE_REACHED` comes again and again.
     RepeatedLastWqe = "last-wqe-repeats",
 }

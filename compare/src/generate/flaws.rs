@@ -4,12 +4,9 @@ use verbsim::{Access, Need, Opcode, QpType, SendOps, WindowType};
 
 use super::Writer;
 use super::states::QKEY;
-use super::traffic::WINDOW_TYPES;
+use super::traffic::{ONE_PACKET, WINDOW_TYPES};
 use crate::hazard::Hazard;
 use crate::program::{Area, Data, End, Key, Operand, Remote, Request, Span};
-
-/// The shortest MTU. How much of a longer message leaves before its flaw is found is open.
-const ONE_PACKET: u32 = 256;
 
 #[derive(Clone, Copy)]
 enum Flaw {
@@ -52,6 +49,7 @@ impl Writer<'_> {
         self.guess(end).is_doomed |= !is_survived;
         match flaw {
             Flaw::LocalMemory => {
+                // How much of a longer message leaves before its flaw is found is open.
                 let may_overrun = request.data.len() <= ONE_PACKET;
                 self.spoil_memory(&mut request.data, may_overrun);
             }

@@ -8,6 +8,8 @@ use crate::features::INLINE;
 use crate::hazard::Hazard;
 use crate::program::{Area, Data, End, Key, Operand, Receive, Remote, Request, Span, Step};
 
+/// The shortest MTU.
+pub const ONE_PACKET: u32 = 256;
 pub const WINDOW_TYPES: [WindowType; 2] = [WindowType::TYPE_1, WindowType::TYPE_2];
 
 impl Writer<'_> {
@@ -51,6 +53,13 @@ impl Writer<'_> {
                 request.data = Data::Entries(request.data.spans()[..1].to_vec());
             }
         }
+        if self.features.avoids(Hazard::CutAhead) {
+            let mut is_behind = false;
+            requests.retain(|request| {
+                is_behind |= request.is_answered();
+                !is_behind || request.is_answered() || request.has_sound_entries()
+            });
+        }
         if self.transport(end) == QpType::RC && self.features.avoids(Hazard::RetriedFence) {
             let mut is_fenced = false;
             requests.retain(|request| {
@@ -80,10 +89,7 @@ impl Writer<'_> {
             request.flags |= SendFlags::FENCE;
         }
         guess.read.extend(named.filter(|_| request.opcode == Opcode::RDMA_READ));
-        let is_safe = |span: &Span| span.area == Area::Inbox && !span.is_forged;
-        let is_inside = |span: &Span| span.offset + span.len <= span.area.len();
-        let lands_safely = request.data.spans().iter().all(|it| is_safe(it) && is_inside(it));
-        guess.must_fence |= request.is_fetch() && !lands_safely;
+        guess.must_fence |= request.is_fetch() && !request.has_sound_entries();
     }
 
     fn request(&mut self, end: End, is_batch: bool) -> Request {
@@ -128,7 +134,11 @@ impl Writer<'_> {
             flags -= SendFlags::SOLICITED;
         }
         let is_word = opcode.is_atomic() || opcode == Opcode::ATOMIC_WRITE;
-        let len = if is_word { 8 } else { self.length(end) };
+        let mut len = if is_word { 8 } else { self.length(end) };
+        let may_break = (self.transport(end), opcode) == (QpType::UC, Opcode::RDMA_WRITE_WITH_IMM);
+        if may_break && self.features.avoids(Hazard::BrokenMessage) {
+            len = len.min(ONE_PACKET);
+        }
         let has_remote = !is_send(opcode) && !opcode.is_local();
         let (remote, len) = if has_remote { self.remote(end, opcode, len) } else { (None, len) };
         let data = match opcode {

@@ -235,6 +235,14 @@ impl Request {
         self.opcode == Opcode::RDMA_READ || self.opcode.is_atomic()
     }
 
+    /// Whether its entries are good whatever the program has done.
+    pub fn has_sound_entries(&self) -> bool {
+        let home = if self.is_fetch() { Area::Inbox } else { Area::Source };
+        let is_sound =
+            |it: &Span| it.area == home && !it.is_forged && it.offset + it.len <= home.len();
+        self.data.spans().iter().all(is_sound)
+    }
+
     /// Whether it counts against `max_rd_atomic`.
     pub fn is_answered(&self) -> bool {
         self.is_fetch() || matches!(self.opcode, Opcode::FLUSH | Opcode::ATOMIC_WRITE)

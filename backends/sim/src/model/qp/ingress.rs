@@ -4,7 +4,9 @@ use verbsim_api::{EventKind, QpState, QpType, Qpn};
 
 use super::Engine;
 use crate::model::memory::Data;
-use crate::model::packet::{Body, Link, Nak, NextHop, Origin, Packet, PortId, Response, Route};
+use crate::model::packet::{
+    Body, Link, Nak, NextHop, Operation, Origin, Packet, PortId, Response, Route,
+};
 use crate::model::port::pkeys_match;
 use crate::model::{Io, Nic, Why};
 
@@ -109,7 +111,11 @@ impl Engine<'_> {
             return Err(Why::OtherTransport { qpn, qp_type });
         }
         if matches!(state, QpState::RESET | QpState::INIT | QpState::ERR) {
-            self.stir_if_failed();
+            if let Body::Request(request) = &packet.body
+                && !matches!(request.operation, Operation::Datagram { qkey, .. } if qkey != self.qp.attr.qkey)
+            {
+                self.stir_if_failed();
+            }
             return Err(Why::NotReceiving { qpn, state });
         }
         if port != self.qp.attr.port {
