@@ -52,7 +52,7 @@ impl Features {
             receives: Vec::new(),
             srq_receives: 0,
             needs_met: Vec::new(),
-            hazards: if avoids_hazards { Hazard::of_maker(context.attr().vendor_id) } else { &[] },
+            hazards: Hazard::of_maker(context.attr().vendor_id, avoids_hazards),
         };
         for need in Self::OPTIONAL {
             features.needs_met.extend(need.is_met(context)?.then_some(need));

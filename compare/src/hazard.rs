@@ -24,6 +24,10 @@ macro_rules! hazards {
 }
 
 hazards! {
+    /// Invalidating a window that is free. The bench does that on no device.
+    FreeWindow = "free-invalidate-crashes",
+    /// A flush that reaches a QP whose `max_dest_rd_atomic` is 0.
+    FlushWithoutDepth = "depthless-flush-crashes",
     /// A send that is refused before RTS stays in the queue.
     EarlySend = "refused-send-stays",
     /// A modify without `STATE` is not held against the table.
@@ -55,7 +59,12 @@ hazards! {
 }
 
 impl Hazard {
-    pub fn of_maker(vendor_id: u32) -> &'static [Self] {
-        if vendor_id == SOFT_ROCE { Self::ALL } else { &[] }
+    /// Those that crash a kernel are avoided even on request not to.
+    pub fn of_maker(vendor_id: u32, avoids_all: bool) -> &'static [Self] {
+        match vendor_id {
+            SOFT_ROCE if avoids_all => Self::ALL,
+            SOFT_ROCE => &[Self::FreeWindow, Self::FlushWithoutDepth],
+            _ => &[],
+        }
     }
 }
