@@ -61,6 +61,8 @@ pub(crate) struct Quirks {
     /// A datagram no longer needs its address handle once it is posted.
     pub copies_ah_at_post: bool,
     pub atomic_length: AtomicLength,
+    /// A misaligned word with a bad key is refused for the key.
+    pub checks_key_before_alignment: bool,
     /// What a `max_rd_atomic` of 0 counts as.
     pub least_read_depth: u8,
     /// A request that fails before it leaves ends as if flushed.
@@ -142,6 +144,7 @@ impl Quirks {
         takes_only_plain_posts: false,
         copies_ah_at_post: false,
         atomic_length: AtomicLength::FailsWhenRun,
+        checks_key_before_alignment: false,
         least_read_depth: 1,
         hides_local_errors: false,
         local_errors_cut_ahead: false,

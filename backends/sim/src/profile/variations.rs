@@ -50,6 +50,7 @@ impl Variation {
         departure("atomic-refused-at-post", SOFT_ROCE, |it| {
             it.atomic_length = AtomicLength::RefusedAtPost;
         }),
+        departure("key-before-alignment", SOFT_ROCE, |it| it.checks_key_before_alignment = true),
         departure("long-datagram-succeeds", SOFT_ROCE, |it| it.swallows_long_datagram = true),
         departure("no-invalidate-on-uc", SOFT_ROCE, |it| it.invalidates_on_uc = false),
         departure("receive-statuses", SOFT_ROCE, |it| {

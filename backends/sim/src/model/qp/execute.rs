@@ -219,6 +219,9 @@ impl Engine<'_> {
         self.check_qp_right(right)?;
         self.check_fetch_slot()?;
         if !start.addr.is_multiple_of(8) {
+            if self.core.profile.quirks.checks_key_before_alignment {
+                self.remote_memory(RemoteRange { start, len: 8 }, right, Usage::writing(op))?;
+            }
             return Err(Fault::InvalidRequest.because(Why::Misaligned { addr: start.addr }));
         }
         let word = self.remote_memory(RemoteRange { start, len: 8 }, right, Usage::writing(op))?;

@@ -194,7 +194,9 @@ impl Engine<'_> {
         let quirks = &self.core.profile.quirks;
         match (self.state(), to) {
             (_, QpState::RESET) => self.wipe(),
-            (QpState::ERR, QpState::ERR) => self.stir_if_failed(),
+            (QpState::ERR, QpState::ERR) if change.mask.contains(QpMask::STATE) => {
+                self.stir_if_failed()
+            }
             (_, QpState::ERR) => self.enter_error(Why::MovedToErr),
             (QpState::INIT, QpState::RTR) => self.qp.lane.responder.connected_at = self.io.now,
             (QpState::RTR, QpState::RTS) => self.restart_requester(),

@@ -191,10 +191,19 @@ impl Engine<'_> {
         let taken = self.post_express(requests);
         requests.iter().enumerate().skip(taken).try_for_each(|(index, request)| {
             let checked = self.check_listed(request);
-            checked.map_err(|error| PostError::new(index, self.name_qp(error)))?;
+            checked.map_err(|error| self.refuse_list(index, error))?;
             self.enqueue(request, extra_of(request));
             Ok(())
         })
+    }
+
+    /// Soft-RoCE rings its doorbell all the same, which starts what SQD has held.
+    #[cold]
+    fn refuse_list(&mut self, index: usize, error: Error) -> PostError {
+        if self.state() == QpState::RTS && !self.core.profile.quirks.resumes_after_sqd {
+            self.schedule(Timer::Doorbell);
+        }
+        PostError::new(index, self.name_qp(error))
     }
 
     fn post_type_1_bind(&mut self, request: &Wr<'_>) -> Result<Rkey> {
