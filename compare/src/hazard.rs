@@ -68,3 +68,38 @@ impl Hazard {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use verbsim::sim::Variation;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_has_every_name_under_its_heading() {
+        let page = include_str!("../../docs/fidelity.md");
+        let rows_under = |heading: &str| {
+            let section = page.split_once(&format!("## {heading}\n")).unwrap().1;
+            section.split("\n#").next().unwrap()
+        };
+        let variations = Variation::ALL.iter().map(|it| {
+            (
+                if it.is_allowed {
+                    "Choices"
+                } else if it.maker == SOFT_ROCE {
+                    "Played by the `rxe` profile"
+                } else {
+                    "Other makers"
+                },
+                it.name,
+            )
+        });
+        let hazards = Hazard::ALL.iter().map(|it| ("Not played", it.name()));
+        for (heading, name) in variations.chain(hazards) {
+            assert!(
+                rows_under(heading).contains(&format!("| `{name}` |")),
+                "{name}, under {heading}"
+            );
+        }
+    }
+}

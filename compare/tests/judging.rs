@@ -68,6 +68,19 @@ fn a_missing_event_is_caught_and_shrunk() {
 }
 
 #[test]
+fn the_programs_show_every_variation_that_they_can_reach() {
+    // Programs always have one retry, and their SRQs are in their QPs' domain.
+    let unreached = ["retry-7-endless", "rnr-takes-a-retry", "srq-uses-qps-pd", "invalidate-waits"];
+    let runs = [(Profile::mlx5_roce(), 400), (Profile::efa(), 400), (Profile::rxe(), 400)];
+    let reports = runs.map(|(it, count)| run(programs(0, count), &device(it)).to_string()).concat();
+    println!("{reports}");
+    let is_missed = |name: &&str| !reports.contains(&format!(" {name}, first with"));
+    let mut missed: Vec<&str> = Variation::ALL.iter().map(|it| it.name).filter(is_missed).collect();
+    missed.retain(|name| !unreached.contains(name));
+    assert_eq!(missed, [""; 0]);
+}
+
+#[test]
 fn a_choice_is_allowed_to_any_device_and_is_named() {
     let report = run(programs(0, 5), &default_but_for("bad-send-enomem")).to_string();
     assert!(report.contains(" 5  agree with the rules"), "{report}");
@@ -80,7 +93,7 @@ fn a_makers_departures_are_forgiven_only_on_request() {
     let report = run(programs(0, 5), &rxe).to_string();
     assert!(report.contains(" 0  disagree") && report.contains("no-responder-events,"), "{report}");
     let strict = Comparison { forgives_departures: false, ..programs(0, 1) };
-    assert!(!first_disagreement(strict, &rxe).contains("Recorded departures"));
+    assert!(!first_disagreement(strict, &rxe).contains("Recorded departures that were seen"));
 }
 
 #[test]

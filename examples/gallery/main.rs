@@ -34,9 +34,20 @@ fn clear(bug: &Bug, seeds: u64) -> Result<()> {
     })
 }
 
+/// A report's commands repeat this program's arguments, but its seed is for one bug.
+fn replaying_only(bug: &Bug, report: &str) -> String {
+    const COMMAND: &str = "--example gallery --";
+    let narrow = |line: &str| match line.split_once(COMMAND) {
+        Some((start, _)) => format!("{start}{COMMAND} {}", bug.name),
+        None => line.to_owned(),
+    };
+    report.lines().map(narrow).collect::<Vec<_>>().join("\n")
+}
+
 fn show(bug: &Bug) -> Result<()> {
     let failure = catch(bug)?;
-    println!("== {}: caught with seed {}\n{failure}", bug.name, failure.seed());
+    let report = replaying_only(bug, &failure.to_string());
+    println!("== {}: caught with seed {}\n{report}", bug.name, failure.seed());
     clear(bug, SEEDS_TO_TRUST).map(|()| println!("== {}: passes once it is fixed\n", bug.name))
 }
 
@@ -61,6 +72,14 @@ fn main() -> ExitCode {
 #[test]
 fn each_bug_is_caught_with_its_cause() -> Result<()> {
     bugs::ALL.iter().try_for_each(|bug| catch(bug).map(drop))
+}
+
+#[test]
+fn a_replay_names_its_bug() -> Result<()> {
+    let report = "why\nreplay with: cargo run --example gallery -- a b";
+    let narrowed = "why\nreplay with: cargo run --example gallery -- credits";
+    assert_eq!(replaying_only(find("credits")?, report), narrowed);
+    Ok(())
 }
 
 #[test]

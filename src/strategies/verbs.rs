@@ -17,7 +17,8 @@ pub fn connection() -> impl Strategy<Value = QpAttr> {
     let psn = prop_oneof![0..1_u32 << 24, last_few(1 << 24), last_few(1 << 23)].prop_map(Psn::new);
     let mtu = select(&[Mtu::MTU_1024, Mtu::MTU_512, Mtu::MTU_256][..]);
     let depth = select(&[16_u8, 4, 2, 1][..]);
-    let retries = (3..=14_u8, select(&[7_u8, 7, 3, 1, 0][..]), 0..=6_u8, 1..=14_u8);
+    // On Soft-RoCE, 7 is endless.
+    let retries = (3..=14_u8, select(&[6_u8, 6, 3, 1, 0][..]), 0..=6_u8, 1..=14_u8);
     (mtu, psn, depth, retries).prop_map(|(mtu, psn, depth, (timeout, retry, rnr, rnr_timer))| {
         QpAttr::new()
             .with_path_mtu(mtu)

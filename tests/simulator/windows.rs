@@ -79,7 +79,8 @@ fn a_bound_region_stays_or_leaves_its_window_dead_as_the_profile_says() -> Resul
 
 /// The client may write all of the server's region, through a type 2 window.
 fn bound(profile: Profile) -> Result<(Peer, Peer, Window, Region, RemoteAddr)> {
-    let (client, server) = Net::simulated(&Fabric::new(4), profile)?.rc_pair()?;
+    let net = Net::simulated(&Fabric::new(4), profile)?;
+    let (client, server) = pair_with(&net, &rc(), |client, _| be_impatient(client))?;
     let (window, region) =
         (server.pd.alloc_window(WindowType::TYPE_2)?, server.region(1 << 20, BINDABLE)?);
     let bind = window.bind(&region, .., Access::REMOTE_WRITE);

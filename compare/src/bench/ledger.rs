@@ -86,7 +86,7 @@ impl Ledger {
     pub fn undefined(&self, side: Side, area: Area) -> Vec<Range<usize>> {
         let mut ranges = Vec::new();
         for entry in self.0.values().filter(|entry| entry.side_written() == side) {
-            for part in entry.undefined_parts() {
+            if let Some(part) = entry.undefined_part() {
                 let spans = slice(&entry.claim.spans, part).filter(|span| span.area == area);
                 ranges.extend(spans.map(|span| span.range()));
             }
@@ -106,9 +106,9 @@ impl Entry {
     }
 
     /// As offsets in its message.
-    fn undefined_parts(&self) -> impl Iterator<Item = Range<u32>> {
+    fn undefined_part(&self) -> Option<Range<u32>> {
         const ALL: Option<Range<u32>> = Some(0..u32::MAX);
-        let part = match (self.claim.kind, self.ended) {
+        match (self.claim.kind, self.ended) {
             // The header is judged by its fields.
             (Kind::Receive { .. }, Some(Ok(_))) if self.transport == QpType::UD => {
                 Some(0..Grh::LEN as u32)
@@ -132,8 +132,7 @@ impl Entry {
             }
             (Kind::Send { .. }, Some(Err(Status::WR_FLUSH_ERR) | Ok(_)) | None) => None,
             (Kind::Send { .. }, Some(Err(_))) => ALL,
-        };
-        part.into_iter()
+        }
     }
 }
 
@@ -146,4 +145,73 @@ fn slice(spans: &[(Span, bool)], part: Range<u32>) -> impl Iterator<Item = Span>
         passed += span.len;
         (is_entitled && from < to).then(|| Span { offset, len: to - from, ..span })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use verbsim::WcOpcode;
+
+    use super::*;
+    use crate::fact::Details;
+
+    const END: End = End { link: 0, side: Side::A };
+
+    /// A request for bytes 100..150 and 200..250, of which it may write the second only if `is_entitled`.
+    fn undefined(
+        kind: Kind,
+        is_entitled: bool,
+        transport: QpType,
+        ended: Option<Result<u32, Status>>,
+    ) -> Vec<(usize, usize)> {
+        let spans = vec![
+            (Span::new(Area::Inbox, 100, 50), true),
+            (Span::new(Area::Inbox, 200, 50), is_entitled),
+        ];
+        let mut ledger = Ledger::default();
+        ledger.open(1, Claim { end: END, kind, spans });
+        if let Some(ended) = ended {
+            let outcome = ended.map(|byte_len| Details {
+                opcode: WcOpcode::RECV,
+                byte_len,
+                imm: None,
+                invalidated: None,
+                names_sender: None,
+                header: None,
+            });
+            ledger.note(
+                &Completed { side: Side::A, queue: Queue::Receive, link: Some(0), id: 1, outcome },
+                transport,
+            );
+        }
+        let ranges = Side::BOTH.into_iter().flat_map(|side| ledger.undefined(side, Area::Inbox));
+        ranges.map(|range| (range.start, range.end)).collect()
+    }
+
+    #[test]
+    fn a_receive_is_defined_as_far_as_its_transport_says() {
+        let receive = |transport, ended| {
+            undefined(Kind::Receive { is_shared: false }, true, transport, ended)
+        };
+        assert_eq!(receive(QpType::RC, None), [(100, 150), (200, 250)]);
+        assert_eq!(receive(QpType::RC, Some(Ok(60))), []);
+        assert_eq!(receive(QpType::UC, Some(Ok(60))), [(210, 250)]);
+        assert_eq!(receive(QpType::UD, Some(Ok(60))), [(100, 140)]);
+    }
+
+    #[test]
+    fn memory_that_a_request_may_not_write_is_never_undefined() {
+        let failed = Some(Err(Status::LOC_PROT_ERR));
+        assert_eq!(
+            undefined(Kind::Receive { is_shared: false }, false, QpType::RC, failed),
+            [(100, 150)]
+        );
+    }
+
+    #[test]
+    fn a_write_that_was_refused_or_flushed_must_have_written_nothing() {
+        let kind = Kind::Send { opcode: Opcode::RDMA_WRITE, has_local_flaw: false };
+        let write = |status| undefined(kind, true, QpType::RC, Some(Err(status))).len();
+        let statuses = [Status::REM_ACCESS_ERR, Status::WR_FLUSH_ERR, Status::RETRY_EXC_ERR];
+        assert_eq!(statuses.map(write), [0, 0, 2]);
+    }
 }

@@ -1,5 +1,6 @@
 //! Runs a program's steps on a device, real or simulated, and says what came of each.
 
+mod hazards;
 mod ledger;
 mod look;
 mod memory;
@@ -8,10 +9,9 @@ mod windows;
 
 use std::time::Duration;
 
-use verbsim::raw::transition;
 use verbsim::{
-    Ah, Channel, Context, Cq, CqConfig, Device, Endpoint, Need, Opcode, Pd, PortSelector, Psn, Qp,
-    QpAttr, QpMask, QpState, QpType, Result, SendFlags, Srq, SrqChange,
+    Ah, Channel, Context, Cq, CqConfig, Device, Endpoint, Need, Pd, PortSelector, Psn, Qp, QpAttr,
+    QpMask, QpState, QpType, Result, Srq, SrqChange,
 };
 
 use self::ledger::Ledger;
@@ -19,8 +19,7 @@ use self::memory::Memory;
 use self::windows::Windows;
 use crate::fact::Fact;
 use crate::features::Features;
-use crate::hazard::Hazard;
-use crate::program::{End, Link, Request, Settings, Side, Step};
+use crate::program::{End, Link, Settings, Side, Step};
 
 /// A silent peer is given up after two waits of 67 ms, and "not ready" is tried again after 5 ms.
 const ACK_TIMEOUT: u8 = 14;
@@ -183,46 +182,11 @@ impl Bench {
         Ok(())
     }
 
-    /// Whether the step must be left out, in the state that its QP has turned out to be in.
-    fn is_hazardous(&self, step: &Step) -> bool {
-        let avoids = |hazard: Hazard| self.features.avoids(hazard);
-        match *step {
-            Step::Send { end, .. } if self.player(end).state < QpState::RTS => {
-                avoids(Hazard::EarlySend)
-            }
-            Step::Send { end, ref requests, .. } if self.player(end).awaited.is_some() => {
-                let uses_slot =
-                    |it: &Request| it.is_answered() || it.flags.contains(SendFlags::FENCE);
-                (avoids(Hazard::RetriedFence) && requests.iter().any(uses_slot))
-                    || (avoids(Hazard::RetriedBind) && requests[0].opcode == Opcode::BIND_MW)
-            }
-            Step::Modify { end, to: QpState::SQD, .. } if self.player(end).awaited.is_some() => {
-                avoids(Hazard::RetriedDrain)
-            }
-            Step::Modify { end, mask, .. } if !mask.contains(QpMask::STATE) => {
-                let Player { link, state, .. } = self.player(end);
-                transition::check(link.transport, *state, *state, mask).is_err()
-                    && avoids(Hazard::StatelessModify)
-            }
-            _ => false,
-        }
-    }
-
-    fn must_flush_before_reset(&self, end: End) -> bool {
-        let Player { state, awaited, .. } = *self.player(end);
-        let may_be_busy = state == QpState::SQD || awaited.is_some();
-        // On EFA the real backend does so anyway.
-        (self.features.is_efa() && state != QpState::RESET)
-            || (self.features.avoids(Hazard::BusyReset) && may_be_busy)
-    }
-
     /// The inner result is the device's answer. A QP that is reset gets new windows.
     fn modify(&mut self, end: End, attr: &QpAttr) -> Result<Result<()>> {
         let resets = attr.mask.contains(QpMask::STATE) && attr.state == QpState::RESET;
-        if resets && self.must_flush_before_reset(end) {
-            self.player(end).qp.modify(&QpAttr::new().with_state(QpState::ERR))?;
-            self.wait(Duration::from_millis(20))?;
-            self.take_completions(end.side)?;
+        if resets {
+            self.prepare_reset(end)?;
         }
         let answer = self.player(end).qp.modify(attr);
         if resets && answer.is_ok() {

@@ -6,17 +6,18 @@
 
 mod dice;
 mod flaws;
+mod hazards;
 mod states;
 mod traffic;
 
 use std::ops::Range;
 
-use verbsim::{Access, Arm, Need, Opcode, QpState, QpType};
+use verbsim::{Access, Arm, Need, QpState, QpType};
 
 use self::dice::Dice;
 use crate::features::Features;
 use crate::hazard::Hazard;
-use crate::program::{End, Link, Operand, Program, Queue, Settings, Side, Step};
+use crate::program::{End, Link, Program, Queue, Settings, Side, Step};
 
 const STEPS: usize = 40;
 
@@ -30,23 +31,9 @@ pub fn program(seed: u64, features: &Features) -> Program {
         writer.add_something();
     }
     if features.avoids(Hazard::FlushWithoutDepth) {
-        keep_flushes_from_depthless_qps(&mut writer.program.steps);
+        hazards::keep_flushes_from_depthless_qps(&mut writer.program.steps);
     }
     writer.program
-}
-
-/// Whatever the order of the steps, so that it holds for a shrunk program too.
-fn keep_flushes_from_depthless_qps(steps: &mut [Step]) {
-    let is_depthless = |step: &Step| matches!(step, Step::Connect(.., settings) | Step::Modify { settings, .. } if settings.max_dest_rd_atomic == 0);
-    if !steps.iter().any(is_depthless) {
-        return;
-    }
-    for step in steps {
-        let Step::Send { requests, .. } = step else { continue };
-        for flush in requests.iter_mut().filter(|request| request.opcode == Opcode::FLUSH) {
-            (flush.opcode, flush.operand) = (Opcode::RDMA_READ, Operand::None);
-        }
-    }
 }
 
 fn link(dice: &mut Dice, features: &Features) -> Link {

@@ -44,33 +44,6 @@ impl Writer<'_> {
         }
     }
 
-    /// Takes out what would meet one of the device's hazards.
-    fn keep_clear(&mut self, end: End, requests: &mut Vec<Request>, is_batch: bool) {
-        let is_uneven =
-            |it: &Request| it.data.spans().windows(2).any(|two| two[0].len != two[1].len);
-        if is_batch && self.features.avoids(Hazard::UnevenEntries) {
-            for request in requests.iter_mut().filter(|it| is_uneven(it)) {
-                request.data = Data::Entries(request.data.spans()[..1].to_vec());
-            }
-        }
-        if self.features.avoids(Hazard::CutAhead) {
-            let mut is_behind = false;
-            requests.retain(|request| {
-                is_behind |= request.is_answered();
-                !is_behind || request.is_answered() || request.has_sound_entries()
-            });
-        }
-        if self.transport(end) == QpType::RC && self.features.avoids(Hazard::RetriedFence) {
-            let mut is_fenced = false;
-            requests.retain(|request| {
-                is_fenced |= request.flags.contains(SendFlags::FENCE);
-                !(is_fenced && request.is_answered())
-            });
-            // So that the bench can tell whether a request is still waiting.
-            requests.last_mut().into_iter().for_each(|last| last.flags |= SendFlags::SIGNALED);
-        }
-    }
-
     /// Fences a request that could race with an earlier read or atomic.
     fn keep_in_order(&mut self, end: End, request: &mut Request) {
         let guess = self.guess(end);

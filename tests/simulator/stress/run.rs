@@ -156,7 +156,7 @@ impl Run<'_> {
     fn connect(&self, qp: &Qp, to: &Qp) -> Result<()> {
         let is_dc = self.transport == QpType::DCI;
         let mut attr = qp.connection_attr(&if is_dc { qp } else { to }.endpoint()?)?;
-        (attr.timeout, attr.rnr_retry, attr.path_mtu) = (8, 6, Mtu::MTU_1024);
+        (attr.timeout, attr.retry_cnt, attr.rnr_retry, attr.path_mtu) = (8, 6, 6, Mtu::MTU_1024);
         // A late packet of the QP's last connection must not be in sequence on this one.
         let skip = (self.last_id as u32) << 14;
         (attr.sq_psn, attr.rq_psn) = (attr.sq_psn.plus(skip), attr.rq_psn.plus(skip));
@@ -330,6 +330,8 @@ impl Run<'_> {
     fn settle(&mut self, index: usize) -> Result<()> {
         for _ in 0..2 {
             _ = self.links[index].qp.modify(&to(QpState::RTS));
+            // On rxe, what SQD has held waits for the next post, even one that is refused.
+            _ = self.links[index].qp.post(Wr::send(Payload::Inline(&[0; 4096])));
             self.sleep(if self.links[index].qp.state()? == QpState::ERR {
                 500
             } else {

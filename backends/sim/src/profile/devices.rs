@@ -180,7 +180,8 @@ impl Profile {
         }
     }
 
-    /// `rxe`: Soft-RoCE, in a kernel that has its on-demand paging. It speaks only RoCE v2.
+    /// `rxe`: Soft-RoCE as in Linux 6.12, with the on-demand paging of later kernels. It speaks only
+    /// RoCE v2.
     pub fn rxe() -> Self {
         Self {
             limits: with! { Limits::default();

@@ -38,6 +38,7 @@ impl Variation {
         choice("bad-invalidate-acknowledged", SOFT_ROCE, |it| {
             it.acknowledges_bad_invalidate = true
         }),
+        choice("long-datagram-succeeds", SOFT_ROCE, |it| it.swallows_long_datagram = true),
         choice("zero-depth-stalls", SOFT_ROCE, |it| it.least_read_depth = 0),
         departure("short-atomic-runs", MELLANOX, |it| {
             it.atomic_length = AtomicLength::CountsAsEight;
@@ -51,7 +52,6 @@ impl Variation {
             it.atomic_length = AtomicLength::RefusedAtPost;
         }),
         departure("key-before-alignment", SOFT_ROCE, |it| it.checks_key_before_alignment = true),
-        departure("long-datagram-succeeds", SOFT_ROCE, |it| it.swallows_long_datagram = true),
         departure("no-invalidate-on-uc", SOFT_ROCE, |it| it.invalidates_on_uc = false),
         departure("receive-statuses", SOFT_ROCE, |it| {
             it.receive_too_small = Status::REM_INV_REQ_ERR;
