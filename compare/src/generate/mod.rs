@@ -66,6 +66,8 @@ struct Guess {
     unreceived: Vec<u32>,
     /// The lengths of its windows, by type, if they are bound.
     windows: [Option<u32>; 2],
+    /// The length that its type 2 window had when it was invalidated.
+    revoked: Option<u32>,
     /// The offsets that its reads have named, which a later write could overtake.
     read: Vec<Range<u32>>,
     /// One of its reads or atomics may fail here after it has run there. Whether later requests run

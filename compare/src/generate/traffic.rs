@@ -2,8 +2,8 @@
 
 use verbsim::{Access, Grh, Need, Opcode, QpType, SendFlags, SendOps, WindowType};
 
-use super::Writer;
 use super::states::QKEY;
+use super::{Guess, Writer};
 use crate::features::INLINE;
 use crate::hazard::Hazard;
 use crate::program::{Area, Data, End, Key, Operand, Receive, Remote, Request, Span, Step};
@@ -126,7 +126,8 @@ impl Writer<'_> {
             Opcode::ATOMIC_FETCH_AND_ADD => Operand::Add(self.dice.one_of(&[1, 0x1ff, u64::MAX])),
             Opcode::FLUSH => Operand::Flush { len },
             Opcode::LOCAL_INV | Opcode::SEND_WITH_INV => {
-                self.guess(if opcode.is_local() { end } else { end.peer() }).windows[1] = None;
+                let owner = self.guess(if opcode.is_local() { end } else { end.peer() });
+                owner.revoked = owner.windows[1].take();
                 Operand::Invalidate(Key::Window(end.link, WindowType::TYPE_2))
             }
             _ if self.transport(end) == QpType::UD => Operand::Qkey(QKEY),
@@ -149,16 +150,12 @@ impl Writer<'_> {
 
     /// A place for up to `len` bytes, and how many it takes.
     fn remote(&mut self, end: End, opcode: Opcode, len: u32) -> (Option<Remote>, u32) {
-        let windows = self.guess(end.peer()).windows;
         let mut keys = vec![(8, (Key::Region(Area::Target), Area::Target.len()))];
         if opcode != Opcode::FLUSH {
             let readable = (Key::Region(Area::Readable), Area::Readable.len());
             keys.push((if opcode == Opcode::RDMA_READ { 2 } else { 0 }, readable));
             keys.push((1, (Key::Region(Area::Spare), Area::Spare.len())));
-            let bound = WINDOW_TYPES.into_iter().zip(windows);
-            keys.extend(
-                bound.filter_map(|(it, len)| Some((12, (Key::Window(end.link, it), len?)))),
-            );
+            keys.extend(self.window_keys(end));
         }
         let (key, room) = self.dice.weighted(&keys);
         let len = len.min(room);
@@ -169,6 +166,22 @@ impl Writer<'_> {
         };
         let is_word = opcode.is_atomic() || opcode == Opcode::ATOMIC_WRITE;
         (Some(Remote { key, offset: if is_word { offset & !7 } else { offset } }), len)
+    }
+
+    /// The windows of the peer's side, each with a weight and its length. Those of other links, and one
+    /// that was invalidated, show who may use which.
+    fn window_keys(&self, end: End) -> Vec<(u32, (Key, u32))> {
+        let mut keys = Vec::new();
+        for (link, guesses) in self.guesses.iter().enumerate() {
+            let Guess { windows: [type_1, type_2], revoked, .. } =
+                guesses[end.side.other() as usize];
+            let weight = if link == end.link { 12 } else { 4 };
+            let lengths = WINDOW_TYPES.into_iter().zip([type_1, type_2.or(revoked)]);
+            keys.extend(
+                lengths.filter_map(|(kind, len)| Some((weight, (Key::Window(link, kind), len?)))),
+            );
+        }
+        keys
     }
 
     /// Cuts a length into as many entries as a request may have, or fewer. None is empty.
@@ -253,6 +266,9 @@ impl Writer<'_> {
         let can_batch = self.features.batch_ops(self.transport(end)).allows(Opcode::BIND_MW);
         let is_batch = index == 1 && can_batch && self.dice.percent(30);
         self.send(end, vec![request], is_batch);
+        if self.dice.percent(60) {
+            self.traffic(end.peer());
+        }
     }
 }
 
