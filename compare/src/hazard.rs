@@ -38,7 +38,7 @@ hazards! {
     WindowBounds = "window-bounds-unchecked",
     /// A read's answer may come in packets of any size.
     UnequalMtus = "read-mtu-unchecked",
-    /// Every entry of a batched request counts as long as the first.
+    /// Every entry of a batched request counts as long as the first, in all but recent providers.
     UnevenEntries = "batch-entries-miscounted",
     /// A duplicate is acknowledged with a PSN that only sends, writes and atomics set.
     Duplicates = "duplicate-ack-psn",

@@ -49,7 +49,7 @@ impl Display for Key {
         match self {
             Self::Region(area) => area.fmt(f),
             Self::Window(link, kind) => write!(f, "link {link}'s {kind} window"),
-            Self::Forged => f.write_str("a forged key"),
+            Self::Forged => f.write_str("forged key"),
         }
     }
 }

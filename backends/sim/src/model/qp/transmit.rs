@@ -157,13 +157,14 @@ impl Engine<'_> {
             wqe.opcode == Opcode::LOCAL_INV && self.core.profile.quirks.fences_local_invalidates;
         let is_fenced = (wqe.flags.contains(SendFlags::FENCE) && requester.fetches > 0)
             || (waits_for_all && requester.started > 0);
-        let is_too_deep = wqe.is_fetch() && requester.fetches >= self.read_depth();
+        let is_too_deep = wqe.is_fetch() && requester.fetches >= self.read_depth(wqe.opcode);
         self.state() == QpState::RTS && !is_fenced && !is_too_deep
     }
 
-    /// Where there are no reads, one must get far enough to fail.
-    fn read_depth(&self) -> u8 {
-        let least = if self.is_reliable() { self.core.profile.quirks.least_read_depth } else { 1 };
+    /// Where there are no reads, one must get far enough to fail. Soft-RoCE holds no flush.
+    fn read_depth(&self, opcode: Opcode) -> u8 {
+        let can_stall = self.is_reliable() && opcode != Opcode::FLUSH;
+        let least = if can_stall { self.core.profile.quirks.least_read_depth } else { 1 };
         self.qp.attr.max_rd_atomic.max(least)
     }
 
