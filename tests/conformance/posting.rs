@@ -215,14 +215,16 @@ async fn a_batch_needs_a_qp_that_was_made_for_it_and_is_up(net: Net) -> Result<(
 
 #[verbsim::test(needs(rc, batch))]
 async fn a_batch_finds_a_queue_full_that_lists_have_filled(net: Net) -> Result<()> {
-    let (client, _server) = net.pair(&rc().depth(4, 1).send_ops(SendOps::RDMA_WRITE))?;
+    let (client, server) = net.pair(&rc().depth(4, 1).send_ops(SendOps::RDMA_WRITE))?;
     let commit = || {
         let mut batch = client.qp.batch();
         batch.push(empty_write(2));
         batch.commit()
     };
-    client.qp.post_list(&vec![empty_write(1); client.qp.caps().max_send_wr as usize])?;
+    // They find no receive, so that no device can free a slot early.
+    client.qp.post_list(&vec![empty_send(1); client.qp.caps().max_send_wr as usize])?;
     assert_eq!(errno(commit()), unless_rxe(&client.context, Errno::ENOMEM, Errno::ENOSPC));
-    succeeds(&client.cq, 1, WcOpcode::RDMA_WRITE).await?;
+    server.qp.post_recv(empty_recv(3))?;
+    succeeds(&client.cq, 1, WcOpcode::SEND).await?;
     commit()
 }

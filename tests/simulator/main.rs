@@ -15,6 +15,7 @@ mod outages;
 mod paging;
 mod profiles;
 mod recording;
+mod rxe;
 mod scenarios;
 mod schedules;
 mod stress;
