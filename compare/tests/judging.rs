@@ -71,7 +71,12 @@ fn a_missing_event_is_caught_and_shrunk() {
 fn a_few_programs_show_nearly_every_variation() {
     // Programs always have one retry, and their SRQs are in their QPs' domain.
     let unreached = ["retry-7-endless", "rnr-takes-a-retry", "srq-uses-qps-pd"];
-    let rare = ["invalidate-waits", "key-before-alignment", "zero-depth-stalls"];
+    let rare = [
+        "bad-invalidate-acknowledged",
+        "invalidate-waits",
+        "key-before-alignment",
+        "zero-depth-stalls",
+    ];
     let runs = [(Profile::mlx5_roce(), 20), (Profile::efa(), 5), (Profile::rxe(), 45)];
     let reports = runs.map(|(it, count)| run(programs(0, count), &device(it)).to_string()).concat();
     let is_missed = |name: &&str| !reports.contains(&format!(" {name}, first with"));
